@@ -1,0 +1,3 @@
+from radioar.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,72 @@
+"""What the three commands share: logging to stderr, and failures without a traceback."""
+
+import argparse
+import logging
+import math
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeVar
+
+from radioar.errors import RadioARError
+
+Number = TypeVar("Number", int, float)
+
+_EXTRAS = {
+    "export": ("torch", "safetensors", "onnx", "onnxscript", "onnx_ir", "accelerate", "numba"),
+    "geo": ("rasterio", "pyogrio", "pyproj", "shapely"),
+    "serve": ("aiohttp", "prometheus_client"),
+    "ray": ("ray",),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def positive(kind: Callable[[str], Number]) -> Callable[[str], Number]:
+    """An argparse type for a finite number above zero."""
+
+    def positive_number(text: str) -> Number:
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+        return value
+
+    return positive_number
+
+
+def missing_extra(error: ModuleNotFoundError) -> str | None:
+    """What to install, if the missing module belongs to an extra."""
+    for extra, modules in _EXTRAS.items():
+        if (error.name or "").split(".")[0] in modules:
+            return (
+                f"This needs {error.name}, from the `{extra}` extra. "
+                f'In the project\'s folder, run: pip install ".[{extra}]"'
+            )
+    return None
+
+
+def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
+    """Call the parsed command's `handler`, and return the exit status."""
+    args = parser.parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    for package in ("radioar", "radioar_engine", "radioar_calibration", "radioar_export"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    # Leave as on Ctrl-C, so that no partial file stays behind.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(args.handler(args) or 0)
+    except (RadioARError, OSError) as error:
+        message = str(error)
+    except MemoryError:
+        message = "Out of memory. Use a smaller scene, fewer transmitters or a smaller model."
+    except ModuleNotFoundError as error:
+        if not (message := missing_extra(error) or ""):
+            raise
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    print(f"error: {message}", file=sys.stderr)
+    return 1

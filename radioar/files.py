@@ -1,0 +1,43 @@
+"""Where the bundled files are, and the one way that this project writes a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from radioar.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+DATA = Path(__file__).parent / "data"
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path before the work that would fill it."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: no permission. Choose another folder.")
+
+
+@contextmanager
+def atomic(path: PathLike, *, sync: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` on success, so that `path` is never partial.
+
+    `sync` also makes that hold across a power cut, at the cost of waiting for the disk.
+    """
+    check_writable(path)
+    path = Path(os.path.realpath(path))  # write through a link, not over it
+    scratch = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
+    try:
+        yield scratch
+        if sync:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

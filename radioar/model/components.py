@@ -1,0 +1,156 @@
+"""The model as the four components that the runtime launches, each with tensors in and out.
+
+Export turns them into ONNX graphs, and the torch back end runs them as they are.
+"""
+
+import copy
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from radioar.config import Config
+from radioar.model.network import RadioAR
+from radioar.model.pyramid import resize
+
+Shape = tuple[int | str, ...]  # a name stands for a size that varies
+
+_SHARED = ("context", "embedding", "style")  # the encoder's outputs that are not for the decoder
+
+
+class Port(NamedTuple):
+    dtype: torch.dtype
+    shape: Shape
+
+
+class Component(nn.Module):
+    """`forward` takes `inputs` and returns `outputs`, in their order."""
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+    def compile_hot_parts(self) -> None:
+        self.compile()
+
+
+class Encode(Component):
+    def __init__(self, model: RadioAR, encoded: dict[str, Port]) -> None:
+        super().__init__()
+        self.encoder, self.size = model.encoder, model.config.image_size
+        self.inputs = {
+            "buildings": Port(torch.uint8, (1, 1, self.size, self.size)),
+            "tx": Port(torch.int32, ("batch", 2)),
+        }
+        self.outputs = encoded
+
+    def forward(self, buildings: Tensor, tx: Tensor) -> tuple[Tensor, ...]:
+        # Arrays that are already on a GPU reach here unchecked, and `tx` is used as an index.
+        tx = tx.float().clamp(0, self.size - 1).long()
+        encoded = self.encoder(buildings.float().clamp(max=1), tx)
+        return tuple(encoded[name] for name in self.outputs)
+
+
+class PredictDC(Component):
+    def __init__(self, model: RadioAR, encoded: dict[str, Port]) -> None:
+        super().__init__()
+        self.dc, self.scale = model.dc, model.scales[0]
+        self.inputs = {"embedding": encoded["embedding"]}
+        self.outputs = {"latent": _latent(model.config)}
+
+    def forward(self, embedding: Tensor) -> tuple[Tensor]:
+        return (resize(self.dc(embedding), self.scale.up),)
+
+    def compile_hot_parts(self) -> None:
+        """Too small to gain."""
+
+
+class Step(Component):
+    """Serves every scale. The length of `keep` says how many tokens' keys and values to return."""
+
+    def __init__(self, model: RadioAR, encoded: dict[str, Port]) -> None:
+        super().__init__()
+        config, dtype = model.config, encoded["style"].dtype
+        self.transformer, self.width = model.transformer, config.width
+        # TensorRT needs each scale's part of the cache to start on a 256-byte boundary.
+        aligned = all(side**2 * config.width % 128 == 0 for side in config.steps[:-1])
+        self.padding = 0 if aligned else -config.width % 128
+        row, full, caches = config.width + self.padding, config.latent_size, range(2 * config.depth)
+        self.inputs = {
+            "latent": _latent(config),
+            "context": encoded["context"],
+            "style": encoded["style"],
+            "down": Port(torch.float32, ("side", full)),
+            "up": Port(torch.float32, (full, "side")),
+            "position": Port(dtype, ("tokens", config.width)),
+            "keep": Port(torch.float32, ("keep",)),
+        } | {f"past{i}": Port(dtype, ("past", "batch", row)) for i in caches}
+        self.outputs = {"refined": _latent(config)}
+        self.outputs |= {f"new{i}": Port(dtype, ("keep", "batch", row)) for i in caches}
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        latent, context, style, down, up, position, keep, *past = inputs
+        if self.padding:
+            past = [cache[..., : self.width] for cache in past]
+        refined, new = self.transformer(latent, context, style, down, up, position, past)
+        new = [cache.narrow(0, 0, keep.shape[0]) for cache in new]
+        return refined, *([F.pad(cache, (0, self.padding)) for cache in new] if self.padding else new)
+
+    def compile_hot_parts(self) -> None:
+        for block in self.transformer.blocks:  # they share their code, so this compiles once
+            block.compile()
+
+
+class Decode(Component):
+    def __init__(self, model: RadioAR, encoded: dict[str, Port]) -> None:
+        super().__init__()
+        self.decoder, self.units, size = model.decoder, model.config.units, model.config.image_size
+        self.guides = [name for name in encoded if name not in _SHARED]
+        self.inputs = {"latent": _latent(model.config)} | {n: encoded[n] for n in self.guides}
+        self.outputs = {"gain_db": Port(torch.float32, ("batch", size, size))}
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor]:
+        levels = self.decoder(inputs[0], dict(zip(self.guides, inputs[1:], strict=True)))
+        return (self.units.to_db(levels.squeeze(1)),)
+
+
+def components(model: RadioAR) -> dict[str, Component]:
+    """They share the model's weights."""
+    encoded = _encoded(model)
+    kinds = {"encoder": Encode, "dc": PredictDC, "step": Step, "decoder": Decode}
+    needed = [name for name in kinds if name != "step" or model.config.steps]
+    return {name: kinds[name](model, encoded).eval() for name in needed}
+
+
+def scale_tables(model: RadioAR) -> dict[str, Tensor]:
+    """The step's inputs that vary by scale."""
+    scales = zip(model.config.steps, model.scales[1:], model.transformer.positions, strict=True)
+    return {
+        f"scale{side}.{name}": table.detach()
+        for side, scale, position in scales
+        for name, table in (("down", scale.down), ("up", scale.up), ("position", position))
+    }
+
+
+def to_half(model: RadioAR) -> RadioAR:
+    """A copy with FP16 weights. Geometry tables, statistics and the running sum stay FP32."""
+    halves = {id(p): nn.Parameter(p.detach().half(), requires_grad=False) for p in model.parameters()}
+    return copy.deepcopy(model, halves)
+
+
+def _latent(config: Config) -> Port:
+    side = config.latent_size
+    return Port(torch.float32, ("batch", side, side, config.latent_channels))
+
+
+def _encoded(model: RadioAR) -> dict[str, Port]:
+    """The encoder's outputs, found by running it on shapes alone."""
+    encoder, size = model.encoder, model.config.image_size
+    state = dict(encoder.named_parameters()) | dict(encoder.named_buffers())
+    buildings, tx = torch.empty(1, 1, size, size), torch.empty(2, 2, dtype=torch.long)
+    shapes_only = {name: torch.empty_like(value, device="meta") for name, value in state.items()}
+    outputs = torch.func.functional_call(encoder, shapes_only, (buildings.to("meta"), tx.to("meta")))
+    return {
+        name: Port(value.dtype, ("batch" if len(value) == 2 else 1, *value.shape[1:]))
+        for name, value in outputs.items()
+    }

@@ -1,0 +1,67 @@
+"""The whole reference model, and its K-scale loop."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from radioar.config import Config
+from radioar.errors import InputError
+from radioar.model.condition import ConditionEncoder, DCPredictor
+from radioar.model.pyramid import Scale, decompose, resize
+from radioar.model.tokenizer import Decoder, FeatureEnhancer, MapEncoder
+from radioar.model.transformer import Transformer
+
+
+class RadioAR(nn.Module):
+    """[B,2,H,W] (buildings, a one-hot transmitter) -> [B,1,H,W] levels in 0..1."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.trained = False  # whether the weights have learned anything; outputs say if not
+        self.pyramid = nn.ModuleList(Scale(side, config) for side in config.scales)
+        self.encoder = ConditionEncoder(config)
+        self.dc = DCPredictor(config)
+        self.transformer = Transformer(config)
+        self.decoder = Decoder(config)
+        if not config.end_to_end:
+            self.map_encoder = MapEncoder(config)
+            self.fem = FeatureEnhancer(config)
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [scale for scale in self.pyramid if isinstance(scale, Scale)]
+
+    def encode(self, condition: Tensor) -> dict[str, Tensor]:
+        size = self.config.image_size
+        if condition.shape[1:] != (2, size, size):
+            raise InputError(f"The condition must be [B,2,{size},{size}], not {[*condition.shape]}.")
+        flat = condition[:, 1].flatten(1).float().argmax(1)
+        tx = torch.stack([flat % size, flat // size], dim=1)
+        encoded: dict[str, Tensor] = self.encoder((condition[:, :1] != 0).float(), tx)
+        return encoded
+
+    def latents(self, encoded: dict[str, Tensor]) -> Iterator[Tensor]:
+        """The K-scale loop: yields the [B,h,w,C] running sum after each scale."""
+        first, *rest = self.scales
+        latent = resize(self.dc(encoded["embedding"]), first.up)
+        yield latent
+        past: list[Tensor] = []
+        for scale, position in zip(rest, self.transformer.positions, strict=True):
+            latent, new = self.transformer(
+                latent, encoded["context"], encoded["style"], scale.down, scale.up, position, past
+            )
+            yield latent
+            if scale is not rest[-1]:  # joined, not written in place, so that gradients pass
+                past = [torch.cat(pair) for pair in zip(past, new, strict=True)] if past else new
+
+    def forward(self, condition: Tensor) -> Tensor:
+        encoded = self.encode(condition)
+        *_, latent = self.latents(encoded)
+        levels: Tensor = self.decoder(latent, encoded)
+        return levels
+
+    def tokenize(self, levels: Tensor) -> list[Tensor]:
+        """A [B,1,H,W] radio map -> its token maps, coarse to fine."""
+        return decompose(self.map_encoder(levels)[0], self.scales, self.fem)

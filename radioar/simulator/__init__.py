@@ -1,0 +1,1 @@
+"""A fast ray launcher, fitted to ray-traced maps, that teaches the bundled model."""

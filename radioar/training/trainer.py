@@ -1,0 +1,186 @@
+"""Runs the stages, on whatever devices Accelerate finds, and survives being killed."""
+
+import json
+import logging
+import shutil
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import set_seed
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from radioar import checkpoint
+from radioar.dataset import Maps
+from radioar.errors import InputError
+from radioar.files import PathLike, atomic, check_writable
+from radioar.metrics import Scores, score
+from radioar.model.network import RadioAR
+from radioar.training.batches import Examples, to_tensors
+from radioar.training.optimizer import Muon, rate_share, set_rate
+from radioar.training.stages import Stage, stages_of
+
+log = logging.getLogger(__name__)
+
+VALIDATION_MAPS = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int = 5000  # in each stage
+    batch: int = 8  # on each device
+    learning_rate: float = 3e-3
+    seed: int = 0
+    stages: tuple[str, ...] = ()  # all of the model's, by default
+    freeze_gate: bool = False
+
+
+class Trainer:
+    """Trains `model` in place. Its state is kept in `<output>.state/` until the run is complete."""
+
+    def __init__(
+        self,
+        model: RadioAR,
+        maps: Maps,
+        output: PathLike,
+        recipe: Recipe,
+        *,
+        validation: Maps | None = None,
+        teacher: RadioAR | None = None,
+        save_every_s: float = 300,
+    ) -> None:
+        check_writable(output)
+        if not maps:
+            raise InputError(f"{maps.folder.root} has no {maps.method} maps in its train split.")
+        known = stages_of(model.config)
+        if unknown := set(recipe.stages) - set(known):
+            raise InputError(f"This model has no stage {min(unknown)}, only {', '.join(known)}.")
+        if teacher and any(
+            getattr(teacher.config, n) != getattr(model.config, n) for n in ("image_size", "units")
+        ):
+            raise InputError("The teacher's image size and units must be the student's.")
+        self._stages = {n: s for n, s in known.items() if n in (recipe.stages or known)}
+        self._model, self._maps, self._recipe = model, maps, recipe
+        self._validation, self._teacher, self._save_every_s = validation, teacher, save_every_s
+        self._output, self._state = Path(output), Path(f"{output}.state")
+        half = "bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else "fp16"
+        self._accelerator = Accelerator(mixed_precision=half if torch.cuda.is_available() else None)
+
+    def run(self) -> dict[str, Scores]:
+        """Train, write the checkpoint, and return the raw validation scores after each stage."""
+        accelerator, scores = self._accelerator, {}
+        with accelerator.main_process_first():
+            self._claim_state()
+        if self._teacher:
+            self._teacher.to(accelerator.device).eval()
+        done = max((int(path.name) for path in self._state.glob("[0-9]*")), default=0)
+        for i, (name, kind) in enumerate(self._stages.items()):
+            first = i * self._recipe.steps
+            if done <= first + self._recipe.steps:
+                stage = kind(self._model)
+                self._run_stage(name, stage, first, max(done, first))
+                if self._validation:
+                    scores[name] = self._validate(name, stage, self._validation)
+        # A tokenizer alone predicts nothing.
+        self._model.trained |= any("encoder" in kind.parts for kind in self._stages.values())
+        self._model.eval().requires_grad_(True)
+        accelerator.wait_for_everyone()
+        if accelerator.is_main_process:
+            checkpoint.save(self._model, self._output)
+            shutil.rmtree(self._state)
+        accelerator.end_training()
+        return scores
+
+    def _claim_state(self) -> None:
+        run = {
+            "recipe": asdict(self._recipe),
+            "config": self._model.config.to_dict(),
+            "maps": [self._maps.method, len(self._maps)],
+            "teacher": self._teacher and self._teacher.config.name,
+            "devices": self._accelerator.num_processes,
+        }
+        note = self._state / "run.json"
+        if not any(self._state.glob("[0-9]*")):
+            self._state.mkdir(exist_ok=True)
+            with atomic(note) as scratch:
+                scratch.write_text(json.dumps(run))
+        elif note.read_text() != json.dumps(run):
+            raise InputError(
+                f"{self._state} holds an unfinished run with other settings. "
+                "Repeat that command to resume it, or delete the folder."
+            )
+
+    def _run_stage(self, name: str, stage: Stage, first: int, start: int) -> None:
+        """Steps count on across stages: this one's begin at `first`, and `start` is the next due."""
+        accelerator, recipe, end = self._accelerator, self._recipe, first + self._recipe.steps
+        if recipe.freeze_gate and self._model.encoder.gate:
+            self._model.encoder.gate.requires_grad_(False)
+        accelerator.free_memory()
+        set_seed(recipe.seed + first, device_specific=True)
+        stage.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        prepared, optimizer = accelerator.prepare(stage, Muon(stage.parameters(), 0.0))
+        if start > first:
+            accelerator.load_state(str(self._state / str(start)))
+            log.info("%s: resuming at step %d", name, start - first)
+        devices, size = accelerator.num_processes, self._model.config.image_size
+        loader = DataLoader(
+            Examples(self._maps, size, recipe.seed, taught=self._teacher is not None),
+            batch_sampler=(
+                list(range(slot * recipe.batch, (slot + 1) * recipe.batch))
+                for slot in range(start * devices + accelerator.process_index, end * devices, devices)
+            ),
+            num_workers=4 if accelerator.device.type == "cuda" else 0,
+            generator=torch.Generator(),  # or it would draw from the state that a resume restores
+        )
+        quiet = not accelerator.is_main_process
+        bar = tqdm(loader, name, recipe.steps, initial=start - first, mininterval=2, disable=quiet)
+        saved_at, mean = time.monotonic(), 0.0
+        for step, batch in enumerate(bar, start):
+            condition, levels, unlabelled = (part.to(accelerator.device) for part in batch)
+            if self._teacher and unlabelled.any():
+                with torch.no_grad():
+                    levels[unlabelled] = self._teacher(condition[unlabelled])
+            loss = prepared.train()(condition, levels)
+            if not loss.isfinite():
+                raise InputError(f"Training diverged at step {step}. Lower --learning-rate.")
+            accelerator.backward(loss)
+            # Each batch counts the same, however large its error: the steps are normalised anyway.
+            accelerator.clip_grad_norm_(stage.parameters(), 0.02)
+            set_rate(optimizer, recipe.learning_rate * rate_share(step - first, recipe.steps))
+            optimizer.step()
+            optimizer.zero_grad()
+            mean += (loss.item() - mean) / min(step - start + 1, 100)
+            bar.set_postfix(loss=f"{mean:.3g}", refresh=False)
+            due = torch.tensor(time.monotonic() - saved_at > self._save_every_s).to(loss.device)
+            if accelerator.reduce(due.int(), "sum") or step + 1 == end:  # all devices must agree
+                self._save_state(step + 1)
+                if self._validation and step + 1 < end:
+                    self._validate(f"{name}, step {step + 1 - first}", stage, self._validation)
+                saved_at = time.monotonic()
+
+    def _save_state(self, done: int) -> None:
+        partial = self._state / "partial"
+        self._accelerator.save_state(str(partial))
+        self._accelerator.wait_for_everyone()
+        if self._accelerator.is_main_process:
+            earlier = list(self._state.glob("[0-9]*"))
+            partial.rename(self._state / str(done))
+            for folder in earlier:
+                shutil.rmtree(folder)
+        self._accelerator.wait_for_everyone()
+
+    @torch.no_grad()
+    def _validate(self, label: str, stage: Stage, maps: Maps) -> Scores:
+        config, device, pairs = self._model.config, self._accelerator.device, []
+        stage.eval()
+        for i in range(0, len(maps), -(-len(maps) // VALIDATION_MAPS)):
+            condition, levels = (t[None].to(device) for t in to_tensors(maps[i], config.image_size))
+            estimate = stage.estimate(condition, levels)
+            pairs.append((levels[0, 0].cpu().numpy(), estimate[0, 0].float().cpu().numpy()))
+        scores = score(pairs, config.units)["raw"]
+        if self._accelerator.is_main_process:
+            log.info("%s, %d validation maps: %s", label, scores.maps, scores)
+        return scores
