@@ -50,6 +50,7 @@ def _train(args: Namespace) -> None:
     from radioar import checkpoint
     from radioar.simulator.generate import METHOD
     from radioar.simulator.simulator import Simulator
+    from radioar.training.stages import calm
     from radioar.training.trainer import Recipe, Trainer
 
     if args.output.exists():
@@ -57,6 +58,7 @@ def _train(args: Namespace) -> None:
     maps = Maps(args.data, args.method, "train")
     if args.start is None:
         model = checkpoint.create(args.config or "edge", args.seed)
+        calm(model)
         if model.encoder.gate:
             model.encoder.gate.load_state_dict(Simulator.load(args.simulator).gate.state_dict())
     else:
@@ -65,7 +67,7 @@ def _train(args: Namespace) -> None:
     recipe = Recipe(
         steps=args.steps,
         batch=args.batch,
-        learning_rate=args.learning_rate or (3e-3 if small and args.start is None else 3e-4),
+        learning_rate=args.learning_rate or (4e-3 if small and args.start is None else 3e-4),
         seed=args.seed,
         stages=tuple(args.stage),
         freeze_gate=maps.method == METHOD,  # simulated walls have nothing more to teach it
@@ -126,7 +128,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--stage", action="append", default=[], help="run only this: vae, fem or transformer")
     add("--steps", type=whole, default=5000, help="in each stage (default: 5000)")
     add("--batch", type=whole, default=8, help="maps a step on each device (default: 8)")
-    add("--learning-rate", type=positive(float), help="default: 3e-3 for a new edge, else 3e-4")
+    add("--learning-rate", type=positive(float), help="default: 4e-3 for a new edge, else 3e-4")
     add("--simulator", type=Path, help="the fit whose wall gate a new model starts from")
     add("--save-every", type=float, default=300, metavar="SECONDS", help="default: 300")
     add("--seed", type=_natural, default=0)

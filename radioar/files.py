@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,6 +22,15 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: no permission. Choose another folder.")
+
+
+def refuse_overwrite(outputs: Iterable[PathLike], inputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that cannot be written, or is an input under any name or link."""
+    sources = [path for path in inputs if path is not None and os.path.exists(path)]
+    for output in outputs:
+        check_writable(output)
+        if os.path.exists(output) and any(os.path.samefile(output, path) for path in sources):
+            raise InputError(f"{output} is also an input, and would be lost. Choose another name.")
 
 
 @contextmanager

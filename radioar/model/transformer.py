@@ -30,11 +30,12 @@ class Attend(nn.Module):
 class Block(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
-        width = config.width
+        width, self.heads = config.width, config.heads
         self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
         self.attend: nn.Module = Attend(config.heads)
         self.mix = nn.Linear(width, width)
         self.expand = nn.Linear(width, config.mlp_ratio * width)
+        self.gelu: nn.Module = nn.GELU()
         self.contract = nn.Linear(config.mlp_ratio * width, width)
         # Scale, shift and gate for each half. No gate starts at zero, so that even with random
         # weights a broken cache changes the output.
@@ -57,7 +58,7 @@ class Block(nn.Module):
         k, v = (part.transpose(0, 1) for part in both)
         x = x + gate * self.mix(self.attend(self.query(h), k, v, mask))
         h = _norm(x) * mlp_scale + mlp_shift
-        return x + mlp_gate * self.contract(F.gelu(self.expand(h))), *new
+        return x + mlp_gate * self.contract(self.gelu(self.expand(h))), *new
 
 
 class Transformer(nn.Module):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from radioar.config import Config
 from radioar.model.network import RadioAR
 from radioar.model.pyramid import decompose, running_sums
+from radioar.model.transformer import Block
 
 KL_WEIGHT = 1e-6
 
@@ -88,6 +89,21 @@ class NextScale(Stage):
         # Scales weigh the same, as each covers the whole latent once it is upsampled.
         errors = [F.mse_loss(a, b.float()) for a, b in zip(predicted, wanted, strict=True)]
         return torch.stack(errors).sum()
+
+
+@torch.no_grad()
+def calm(model: RadioAR) -> None:
+    """Ready a new model for training.
+
+    Random weights are lively on purpose, so that checks on them can fail. Training is faster when
+    the token maps start near zero, and when tokens start by attending to their neighbours.
+    """
+    for parameter in (*model.transformer.head.parameters(), *model.dc.out.parameters()):
+        parameter.mul_(0.02)
+    for block in model.transformer.modules():
+        if isinstance(block, Block):
+            block.key.weight.copy_(0.9 * block.query.weight + 0.4 * block.key.weight)
+            block.mix.weight.mul_(0.3)
 
 
 def stages_of(config: Config) -> dict[str, type[Stage]]:

@@ -32,7 +32,7 @@ VALIDATION_MAPS = 100
 class Recipe:
     steps: int = 5000  # in each stage
     batch: int = 8  # on each device
-    learning_rate: float = 3e-3
+    learning_rate: float = 4e-3
     seed: int = 0
     stages: tuple[str, ...] = ()  # all of the model's, by default
     freeze_gate: bool = False

@@ -1,0 +1,1 @@
+"""Activation ranges, INT8 graphs, and the error of each precision."""

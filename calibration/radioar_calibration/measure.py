@@ -1,0 +1,31 @@
+"""Measures a variant's error against PyTorch, on the CPU, whichever device it is for."""
+
+from collections.abc import Sequence
+
+from radioar_calibration import graph_io
+from radioar_calibration.half import with_real_rounding
+from radioar_engine.backends.base import Runner
+from radioar_engine.backends.host import HostRunner
+from radioar_engine.backends.onnxruntime import OnCpu, Sessions
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import Variant
+from radioar_engine.session import Case, Session
+
+
+class Emulated(OnCpu):
+    """Runs TensorRT's graphs node by node, with their FP16 and INT8 rounding."""
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        edited = {
+            name: graph_io.to_bytes(with_real_rounding(graph_io.structure(plan, graph)))
+            for name, graph in variant.graphs.items()
+        }
+        sessions = Sessions(plan, variant, threads, edited=edited)
+        return HostRunner(plan, variant, lambda _: sessions, threads=1)
+
+
+def error_db(plan: Plan, variant: Variant, cases: Sequence[Case], threads: int | None = None) -> float:
+    """The worst RMS error over any one map."""
+    backend = Emulated() if variant.runtime == "tensorrt" else OnCpu()
+    with Session(plan, backend, variant, threads) as session:
+        return session.error_db(cases)

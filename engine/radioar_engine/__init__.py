@@ -1,0 +1,25 @@
+"""The RadioAR runtime: a building mask and transmitters in, radio maps in dB out. Needs no torch."""
+
+import logging
+
+from radioar.errors import BackendError, InputError, PlanError, RadioARError
+from radioar_engine.engine import Engine
+from radioar_engine.formats.site_lists import load_sites
+from radioar_engine.result import Result
+from radioar_engine.scene import Scene, load_scene
+from radioar_engine.sites import Site
+
+__all__ = [
+    "BackendError",
+    "Engine",
+    "InputError",
+    "PlanError",
+    "RadioARError",
+    "Result",
+    "Scene",
+    "Site",
+    "load_scene",
+    "load_sites",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # the host program decides what shows

@@ -1,0 +1,37 @@
+"""The back ends, fastest first. Each library is imported only when it is tried."""
+
+from importlib import import_module
+
+from radioar.errors import BackendError
+from radioar_engine.backends.base import Backend, failures_of
+from radioar_engine.plan.manifest import DeviceKind, Runtime
+
+ORDER: tuple[tuple[Runtime, DeviceKind], ...] = (
+    ("tensorrt", "cuda"),
+    ("torch", "cuda"),
+    ("onnxruntime", "cuda"),
+    ("onnxruntime", "cpu"),
+    ("torch", "cpu"),
+)
+NAMES = ("auto", "tensorrt", "onnxruntime", "torch")
+DEVICES = ("auto", "cpu", "cuda")
+
+_REMEDIES = {
+    "tensorrt": "Install the `tensorrt` extra, or on Jetson the `jetson` extra",
+    "cuda": "Install cuda-bindings",
+    "torch": "Install the `export` extra",
+}
+
+
+def create(runtime: Runtime, device: DeviceKind) -> Backend:
+    """The back end, or a `BackendError` that says what it lacks here."""
+    with failures_of(runtime):
+        try:
+            backend: Backend = import_module(f"{__name__}.{runtime}").create(device)
+        except ModuleNotFoundError as error:
+            missing = (error.name or runtime).split(".")[0]
+            remedy = _REMEDIES.get(missing, f"Install {missing}")
+            raise BackendError(
+                f"The {runtime} back end needs {missing}. {remedy}, or use --backend auto."
+            ) from None
+    return backend

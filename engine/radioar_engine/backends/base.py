@@ -1,0 +1,88 @@
+"""The contract between the runtime and an inference library."""
+
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radioar.errors import BackendError, RadioARError
+from radioar.units import Floats, Mask
+from radioar_engine.loop import Launch, Schedule, schedule
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import Build, DeviceKind, Target, Variant
+
+Call = Callable[[], None]
+Positions = NDArray[np.int32]  # [T,2]: x, y
+
+PLATFORM = f"{platform.system()} {platform.machine()}"
+GPU_BATCH = 64  # the most transmitters in one launch of a small model
+
+
+class Executor(Protocol):
+    """A variant's graphs, loaded into a library. This is all that a new back end must write."""
+
+    def bind(self, launch: Launch, base: int) -> Call:
+        """A call that runs one graph on the tensors at `base` plus their offsets."""
+
+
+class Runner(Protocol):
+    """An executor with its memory: `HostRunner` or `CudaRunner`. One thread at a time."""
+
+    batches: tuple[int, ...]  # counts of transmitters that each take a different path
+
+    def run(self, buildings: Mask, tx: Positions, out: Floats) -> None:
+        """Fill `out` [T,S,S] with path gains in dB."""
+
+    def steps(self) -> list[tuple[str, Call]]:
+        """Each launch of a one-map run, as a call that waits for its result."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """A library on a device. Creating one raises `BackendError` if it cannot work here."""
+
+    target: Target
+    device: DeviceKind
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner: ...
+
+
+def checked_schedule(plan: Plan, variant: Variant, batch: int = 1) -> Schedule:
+    try:
+        loop = schedule(variant, plan.config, batch)
+    except KeyError as error:
+        raise plan.damaged(f"variant {variant.name} has no {error}") from None
+    plan.check(variant.arrays)
+    return loop
+
+
+def build_for(plan: Plan, variant: Variant, target: Target) -> Build | None:
+    builds = (b for b in plan.manifest.builds if (b.variant, b.target) == (variant.name, target))
+    return next(builds, None)
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    text = info.read_text().split("\n\n")[0] if info.exists() else ""
+    facts = {k.strip(): v.strip() for k, _, v in (line.partition(":") for line in text.splitlines())}
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    # Virtual machines often give only the brand, so the model numbers are part of the name.
+    numbers = [facts[key] for key in ("cpu family", "model", "CPU part") if key in facts]
+    return f"{name} [{'/'.join(numbers)}]" if numbers else name
+
+
+@contextmanager
+def failures_of(library: str) -> Iterator[None]:
+    """Turn a library's own exceptions, which share no base class, into `BackendError`."""
+    try:
+        yield
+    except (RadioARError, MemoryError):
+        raise
+    except Exception as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise BackendError(f"{library} failed: {reason}") from error

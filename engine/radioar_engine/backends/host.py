@@ -1,0 +1,79 @@
+"""Replays the loop in host memory."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radioar.units import Floats, Mask
+from radioar_engine import memory
+from radioar_engine.backends.base import Call, Executor, Positions, checked_schedule
+from radioar_engine.loop import ALIGNMENT, Schedule, View
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import Variant, blobs
+
+
+class _Lane:
+    """One block of memory with the launches bound to it."""
+
+    def __init__(self, plan: Plan, loop: Schedule, executor: Executor) -> None:
+        block = np.zeros(loop.size + ALIGNMENT, np.uint8)
+        self._block = block[-block.ctypes.data % ALIGNMENT :]
+        for view, array in loop.constants:
+            self._array(view)[...] = plan.array(array)
+        self._buildings = self._array(loop.named["buildings"]).view(np.bool_)[0, 0]
+        self._tx, self._gain_db = (self._array(loop.named[name])[0] for name in ("tx", "gain_db"))
+        base = self._block.ctypes.data
+        self.calls = [(launch.label, executor.bind(launch, base)) for launch in loop.launches]
+        self._scene_done = False
+
+    def _array(self, view: View) -> NDArray[Any]:
+        return np.ndarray(view.shape, view.dtype, self._block.data, view.offset)
+
+    def run(self, buildings: Mask, tx: Positions, out: Floats, indices: Iterator[int]) -> None:
+        if not (self._scene_done and np.array_equal(buildings, self._buildings)):
+            self._scene_done, self._buildings[...] = False, buildings
+        for i in indices:
+            self._tx[:] = tx[i]
+            for label, call in self.calls:
+                if label != "scene" or not self._scene_done:  # it depends on the buildings alone
+                    call()
+            self._scene_done, out[i] = True, self._gain_db
+
+
+class HostRunner:
+    """One map uses every thread. Many maps of a small model take a thread each, which is faster,
+    as its operators are too short to share out well.
+    """
+
+    def __init__(
+        self, plan: Plan, variant: Variant, load: Callable[[int], Executor], threads: int
+    ) -> None:
+        self._plan, self._load, self._loop = plan, load, checked_schedule(plan, variant)
+        weights = sum(blob.size for blob in set(blobs(variant)))
+        memory.require(weights + self._loop.size, memory.free_on_host(), "This plan", "host")
+        self._lanes = [_Lane(plan, self._loop, load(threads))]
+        self._workers = threads if plan.small else 1
+        self.batches: tuple[int, ...] = (1,)
+
+    def run(self, buildings: Mask, tx: Positions, out: Floats) -> None:
+        indices = iter(range(len(tx)))
+        if self._workers == 1 or len(tx) < self._workers:
+            self._lanes[0].run(buildings, tx, out, indices)
+            return
+        if len(self._lanes) == 1:
+            single = self._load(1)
+            self._lanes += [_Lane(self._plan, self._loop, single) for _ in range(self._workers)]
+        with ThreadPoolExecutor(self._workers - 1) as pool:
+            others = [pool.submit(lane.run, buildings, tx, out, indices) for lane in self._lanes[2:]]
+            self._lanes[1].run(buildings, tx, out, indices)
+            for other in others:
+                other.result()
+
+    def steps(self) -> list[tuple[str, Call]]:
+        return self._lanes[0].calls
+
+    def close(self) -> None:
+        self._lanes.clear()

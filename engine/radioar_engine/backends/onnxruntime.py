@@ -1,0 +1,122 @@
+"""ONNX Runtime, on the CPU or on CUDA."""
+
+from functools import partial
+
+import numpy as np
+import onnxruntime as ort
+
+from radioar.errors import BackendError
+from radioar_engine.backends.base import GPU_BATCH, PLATFORM, Backend, Call, Runner, cpu_name
+from radioar_engine.backends.host import HostRunner
+from radioar_engine.loop import Launch
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import WEIGHTS, DeviceKind, Target, Variant, blobs
+
+_LIBRARY = f"onnxruntime {ort.__version__}"
+_CUDA = "CUDAExecutionProvider"
+
+
+def session_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 4  # errors reach the caller as exceptions
+    # Threads spin between operators, and sleep as soon as a run ends: an idle engine uses no CPU.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+class Sessions:
+    """One session a graph. Calibration passes `edited` graphs, which then run just as written."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        variant: Variant,
+        threads: int,
+        stream: int | None = None,
+        edited: dict[str, bytes] | None = None,
+    ) -> None:
+        self._plan = plan  # the sessions read their weights from its memory
+        self._device = "cpu" if stream is None else "cuda"
+        self._options = ort.RunOptions()
+        if stream is not None:
+            self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        models = edited or {name: plan.onnx(graph) for name, graph in variant.graphs.items()}
+        self._sessions = {
+            name: self._open(model, threads, stream, optimise=not edited)
+            for name, model in models.items()
+        }
+
+    def _open(
+        self, model: bytes, threads: int, stream: int | None, *, optimise: bool
+    ) -> ort.InferenceSession:
+        options, data = session_options(threads), self._plan.data
+        if not optimise:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_external_initializers_from_files_in_memory([WEIGHTS], [data], [len(data)])
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        if not self._plan.small:  # packing is a second copy of the weights
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+        # TF32 would not meet FP32's tolerance.
+        cuda = [] if stream is None else [(_CUDA, {"user_compute_stream": str(stream), "use_tf32": 0})]
+        providers = [*cuda, "CPUExecutionProvider"]
+        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
+        if cuda and _CUDA not in session.get_providers():  # it would run on the CPU without a word
+            raise BackendError(
+                "ONNX Runtime could not start its CUDA provider. Install the CUDA and cuDNN "
+                "versions that onnxruntime-gpu needs, or use --device cpu."
+            )
+        return session
+
+    def bind(self, launch: Launch, base: int) -> Call:
+        session = self._sessions[launch.graph]
+        binding = session.io_binding()
+        for bind, views in ((binding.bind_input, launch.inputs), (binding.bind_output, launch.outputs)):
+            for name, view in views.items():
+                bind(name, self._device, 0, np.dtype(view.dtype), view.shape, base + view.offset)
+
+        def run() -> None:
+            session.run_with_iobinding(binding, self._options)
+
+        return run
+
+
+class OnCpu:
+    def __init__(self) -> None:
+        self.device: DeviceKind = "cpu"
+        self.target = Target("onnxruntime", _LIBRARY, PLATFORM, cpu_name())
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        return HostRunner(plan, variant, partial(Sessions, plan, variant), threads)
+
+
+class OnCuda:
+    def __init__(self) -> None:
+        if _CUDA not in ort.get_available_providers():
+            raise BackendError(
+                "This ONNX Runtime has no CUDA provider. Run `pip uninstall onnxruntime`, then "
+                "`pip install onnxruntime-gpu cuda-bindings`."
+            )
+        from radioar_engine.backends.cuda_driver import Gpu
+
+        self._gpu = Gpu()
+        self.device: DeviceKind = "cuda"
+        self.target = Target("onnxruntime", _LIBRARY, PLATFORM, str(self._gpu))
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        from radioar_engine.backends.cuda_runner import CudaRunner, no_capture
+
+        return CudaRunner(
+            self._gpu,
+            plan,
+            variant,
+            lambda context: Sessions(plan, variant, threads, context.stream),
+            weights=sum(blob.size for blob in set(blobs(variant))),
+            max_batch=GPU_BATCH if plan.small else 1,
+            capture=no_capture,
+        )
+
+
+def create(device: DeviceKind) -> Backend:
+    return OnCuda() if device == "cuda" else OnCpu()

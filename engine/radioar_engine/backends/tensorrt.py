@@ -1,0 +1,99 @@
+"""Runs the TensorRT engines that `radioar-engine build` put in a plan."""
+
+from typing import Any
+
+from radioar.errors import BackendError
+from radioar_engine import memory
+from radioar_engine.backends import tensorrt_library
+from radioar_engine.backends.base import Backend, Call, Runner, build_for
+from radioar_engine.backends.cuda_driver import Context, Gpu
+from radioar_engine.backends.cuda_runner import CudaRunner
+from radioar_engine.backends.tensorrt_library import Library
+from radioar_engine.loop import Launch
+from radioar_engine.plan import BUNDLED, Plan
+from radioar_engine.plan.manifest import Build, DeviceKind, Variant
+
+
+class Engines:
+    def __init__(self, library: Library, plan: Plan, build: Build, context: Context) -> None:
+        self._library, self._stream = library, context.stream
+        self._runtime = library.trt.Runtime(library.logger)
+        self._engines = {
+            name: library.check(
+                self._runtime.deserialize_cuda_engine(plan.read(blob)), f"load the {name} engine"
+            )
+            for name, blob in build.engines.items()
+        }
+        # Launches run one after another, so one scratch area serves them all.
+        size = max(engine.device_memory_size_v2 for engine in self._engines.values())
+        memory.require(size, context.free_bytes(), "TensorRT's scratch area", "GPU")
+        self._scratch = (context.allocate(size), size)
+
+    def _execution_context(self, engine: Any) -> Any:
+        trt = self._library.trt
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if not self._library.rtx:
+            return engine.create_execution_context(strategy)
+        # By default it starts on generic kernels and swaps later, which a captured graph would miss.
+        config = engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(strategy)
+        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        return engine.create_execution_context(config)
+
+    def bind(self, launch: Launch, base: int) -> Call:
+        """Each launch has its own execution context, as a captured graph fixes its shapes."""
+        check = self._library.check
+        execution = check(self._execution_context(self._engines[launch.graph]), "create a context")
+        execution.set_device_memory(*self._scratch)
+        for name, view in launch.inputs.items():
+            check(execution.set_input_shape(name, view.shape), f"give {name} its shape")
+        for name, view in launch.outputs.items():
+            if tuple(execution.get_tensor_shape(name)) != view.shape:
+                raise BackendError(f"The {launch.graph} engine's {name} does not fit its buffer.")
+        for name, view in (launch.inputs | launch.outputs).items():
+            check(execution.set_tensor_address(name, base + view.offset), f"bind {name}")
+        return _Enqueue(self, execution, launch.label)
+
+    def enqueue(self, execution: Any, label: str) -> None:
+        self._library.check(execution.execute_async_v3(self._stream), f"run {label}")
+
+
+class _Enqueue:
+    def __init__(self, engines: Engines, execution: Any, label: str) -> None:
+        # In this order, as a context must be destroyed before its engine.
+        self._execution, self._engines, self._label = execution, engines, label
+
+    def __call__(self) -> None:
+        self._engines.enqueue(self._execution, self._label)
+
+
+class TensorRT:
+    def __init__(self) -> None:
+        self.gpu = Gpu()
+        self.library = tensorrt_library.installed()[0]
+        self.device: DeviceKind = "cuda"
+        self.target = self.library.target(self.gpu)
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        build = build_for(plan, variant, self.target)
+        if build is None or build.engines.keys() != variant.graphs.keys():
+            held = sorted({str(build.target) for build in plan.manifest.builds if build.engines})
+            arguments = "-o edge.plan" if plan.path == BUNDLED else f"--plan {plan.path}"
+            raise BackendError(
+                f"The plan has no {variant.precision} engines for {self.target}"
+                + (f", only engines for {'; '.join(held)}" if held else "")
+                + f". Run `radioar-engine build {arguments}` on this machine."
+            )
+        return CudaRunner(
+            self.gpu,
+            plan,
+            variant,
+            lambda context: Engines(self.library, plan, build, context),
+            weights=sum(blob.size for blob in build.engines.values()),
+            max_batch=max(build.max_batch, 1),
+        )
+
+
+def create(device: DeviceKind) -> Backend:
+    return TensorRT()

@@ -1,0 +1,127 @@
+"""Builds a variant's graphs into strongly typed TensorRT engines. Needs no torch."""
+
+import logging
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from radioar.errors import BackendError, InputError
+from radioar.files import atomic
+from radioar_engine import cache, memory
+from radioar_engine.backends import tensorrt_library
+from radioar_engine.backends.base import GPU_BATCH, checked_schedule
+from radioar_engine.backends.tensorrt_library import Library
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import WEIGHTS, Blob, Build, Graph, Variant
+from radioar_engine.plan.writer import PlanWriter
+
+log = logging.getLogger(__name__)
+
+WORKSPACE_MB = 1024  # uncapped, the builder takes all of a GPU's memory: on Jetson, the host's too
+
+
+def build_bytes(graph: Graph, workspace: int, *, on_gpu: bool, shared: bool) -> tuple[int, int]:
+    """The host and GPU memory to build a graph: two copies of its weights, and one to time it."""
+    weights = sum(blob.size for blob in graph.weights)
+    device = weights + workspace if on_gpu else 0
+    return 2 * weights + (device if shared else 0), device
+
+
+class Builder:
+    """Builds for this machine's GPU, or with TensorRT-RTX for a named architecture such as sm86."""
+
+    def __init__(self, architecture: str | None, workspace_mb: int = WORKSPACE_MB) -> None:
+        self._workspace, self._gpu, self._capability = workspace_mb << 20, None, None
+        if architecture is None:
+            from radioar_engine.backends.cuda_driver import Gpu
+
+            self._gpu = Gpu()
+            self._library: Library = tensorrt_library.installed()[0]
+            self.target = self._library.target(self._gpu)
+            return
+        try:
+            self._library = tensorrt_library.load("tensorrt_rtx")
+        except ModuleNotFoundError:
+            raise BackendError(
+                "--target builds with TensorRT-RTX. Run `pip install tensorrt-rtx`, or copy the "
+                "plan and run `radioar-engine build` on the machine with the GPU."
+            ) from None
+        known = self._library.trt.ComputeCapability.__members__
+        known = {name.lower(): value for name, value in known.items() if name.startswith("SM")}
+        if architecture not in known:
+            raise InputError(
+                f"TensorRT-RTX builds for {', '.join(known)}, not {architecture}. For another GPU, "
+                "copy the plan and run `radioar-engine build` there."
+            )
+        self._capability, self.target = known[architecture], self._library.target(architecture)
+
+    def build(self, plan: Plan, variant: Variant, writer: PlanWriter) -> Build:
+        max_batch = GPU_BATCH if plan.small else 1
+        with ExitStack() as stack:
+            free_on_gpu = 0
+            if self._gpu:
+                from radioar_engine.backends.cuda_driver import Context
+
+                context = Context(self._gpu)
+                stack.callback(context.close)
+                stack.enter_context(context.current())
+                free_on_gpu = context.free_bytes()
+            shared = bool(self._gpu and self._gpu.integrated)
+            for graph in variant.graphs.values():
+                host, gpu = build_bytes(graph, self._workspace, on_gpu=bool(self._gpu), shared=shared)
+                memory.require(host, memory.free_on_host(), "Building this plan", "host")
+                memory.require(gpu, free_on_gpu, "Building this plan", "GPU")
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (folder / WEIGHTS).symlink_to(plan.path.resolve())  # the parser reads weights by path
+            engines = {}
+            for name in variant.graphs:
+                log.info("building %s (%s) for %s", name, variant.precision, self.target)
+                engines[name] = self._engine(plan, variant, name, max_batch, folder, writer)
+        return Build(variant.name, self.target, engines, max_batch)
+
+    def _engine(
+        self, plan: Plan, variant: Variant, name: str, batch: int, folder: Path, writer: PlanWriter
+    ) -> Blob:
+        library, trt = self._library, self._library.trt
+        builder = trt.Builder(library.logger)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, library.logger)
+        path = folder / f"{name}.onnx"
+        path.write_bytes(plan.onnx(variant.graphs[name]))
+        if not parser.parse_from_file(str(path)):
+            cause = parser.get_error(0).desc() if parser.num_errors else "it gave no reason"
+            raise BackendError(f"TensorRT could not read the {name} graph: {cause}")
+        config = builder.create_builder_config()
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self._workspace)
+        config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 needs all its bits
+        config.add_optimization_profile(_profile(builder, plan, variant, name, batch))
+        if self._capability is not None:
+            config.num_compute_capabilities = 1
+            library.check(config.set_compute_capability(self._capability, 0), "set the target")
+        timings = None if library.rtx else cache.path("timing", str(self.target))
+        if timings:  # TensorRT-RTX times nothing when it builds
+            earlier = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+            timing_cache = earlier or config.create_timing_cache(b"")
+            config.set_timing_cache(timing_cache, False)
+        engine = library.check(builder.build_serialized_network(network, config), f"build {name}")
+        if timings:
+            with suppress(OSError, InputError):  # a read-only home only makes the next build slower
+                timings.parent.mkdir(parents=True, exist_ok=True)
+                with atomic(timings) as scratch:
+                    scratch.write_bytes(config.get_timing_cache().serialize())
+        return writer.add(memoryview(engine))
+
+
+def _profile(builder: Any, plan: Plan, variant: Variant, graph: str, max_batch: int) -> Any:
+    """One range that covers every launch: a second profile would store the weights twice."""
+    single, full = (
+        [each for each in checked_schedule(plan, variant, batch).launches if each.graph == graph]
+        for batch in (1, max_batch)
+    )
+    profile = builder.create_optimization_profile()
+    for name in single[0].inputs:
+        axes = list(zip(*(launch.inputs[name].shape for launch in single + full), strict=True))
+        typical = single[-1].inputs[name].shape  # the last scale does most of the work
+        profile.set_shape(name, tuple(map(min, axes)), typical, tuple(map(max, axes)))
+    return profile

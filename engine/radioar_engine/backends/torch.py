@@ -1,0 +1,134 @@
+"""PyTorch, for GPUs without TensorRT. It runs the same components that export turns into ONNX."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from radioar.checkpoint import from_weights
+from radioar.errors import BackendError
+from radioar.model.components import Component, components, to_half
+from radioar_engine.backends.base import GPU_BATCH, PLATFORM, Backend, Call, Runner, cpu_name
+from radioar_engine.backends.host import HostRunner
+from radioar_engine.loop import Launch, View
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import DeviceKind, Target, Variant
+
+if TYPE_CHECKING:
+    from radioar_engine.backends.cuda_driver import Context
+    from radioar_engine.backends.cuda_runner import Replay
+
+PREFIX = "weights."  # of the checkpoint's tensors, among a variant's arrays
+
+_LIBRARY = f"torch {torch.__version__}"
+
+
+class Modules:
+    def __init__(
+        self, plan: Plan, variant: Variant, stream: int | None = None, *, compiled: bool = False
+    ) -> None:
+        self._stream = None if stream is None else torch.cuda.ExternalStream(stream)
+        self._device = "cpu" if stream is None else "cuda"
+        with warnings.catch_warnings():  # the plan's memory is read-only, and nothing writes it
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            weights = {
+                name.removeprefix(PREFIX): torch.from_numpy(plan.array(array))
+                for name, array in variant.arrays.items()
+                if name.startswith(PREFIX)
+            }
+        model = from_weights(plan.config, weights, f"The plan {plan.path}")
+        with self._running():
+            self._components = components(to_half(model) if variant.precision == "fp16" else model)
+            for component in self._components.values():
+                component.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                if compiled:
+                    component.compile_hot_parts()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with torch.no_grad(), torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            yield
+
+    def _tensor(self, view: View, base: int) -> torch.Tensor:
+        if not view.nbytes:
+            return torch.empty(view.shape, dtype=getattr(torch, view.dtype), device=self._device)
+        if self._stream is None:
+            host = SimpleNamespace(__array_interface__=view.interface(base))
+            return torch.from_numpy(np.asarray(host))
+        return torch.as_tensor(
+            SimpleNamespace(__cuda_array_interface__=view.interface(base)), device="cuda"
+        )
+
+    def bind(self, launch: Launch, base: int) -> Call:
+        component: Component = self._components[launch.graph]
+        inputs, outputs = (
+            [self._tensor(view, base) for view in side.values()]
+            for side in (launch.inputs, launch.outputs)
+        )
+
+        def run() -> None:
+            with self._running():
+                for buffer, result in zip(outputs, component(*inputs), strict=True):
+                    buffer.copy_(result)
+
+        return run
+
+
+def _capture(context: "Context", enqueue: Call) -> "Replay":
+    """Torch must do the capturing, as its allocator has to set the graph's memory aside."""
+    graph, ours = torch.cuda.CUDAGraph(), torch.cuda.ExternalStream(context.stream)
+    with torch.cuda.graph(graph, stream=ours, capture_error_mode="thread_local"):
+        enqueue()
+
+    def replay(stream: int) -> None:
+        other = torch.cuda.ExternalStream(stream) if stream else torch.cuda.default_stream()
+        with torch.cuda.stream(other):
+            graph.replay()
+
+    return replay
+
+
+class OnCpu:
+    def __init__(self) -> None:
+        self.device: DeviceKind = "cpu"
+        self.target = Target("torch", _LIBRARY, PLATFORM, cpu_name())
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        # Torch's thread count belongs to the whole process, so it is the host program's to set.
+        return HostRunner(plan, variant, lambda _: Modules(plan, variant), threads=1)
+
+
+class OnCuda:
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise BackendError("PyTorch sees no GPU. Install a CUDA build of it, or use --device cpu.")
+        from radioar_engine.backends.cuda_driver import Gpu
+
+        self._gpu = Gpu()
+        self.device: DeviceKind = "cuda"
+        self.target = Target("torch", _LIBRARY, PLATFORM, str(self._gpu))
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        from torch.utils._triton import has_triton
+
+        from radioar_engine.backends.cuda_runner import CudaRunner
+
+        load = partial(Modules, plan, variant, compiled=has_triton())
+        return CudaRunner(
+            self._gpu,
+            plan,
+            variant,
+            lambda context: load(context.stream),
+            weights=plan.manifest.parameters * (2 if variant.precision == "fp16" else 4),
+            max_batch=GPU_BATCH if plan.small else 1,
+            capture=_capture,
+        )
+
+
+def create(device: DeviceKind) -> Backend:
+    return OnCuda() if device == "cuda" else OnCpu()

@@ -1,0 +1,113 @@
+"""Makes a plan fit the machine that it is on: builds engines, checks each variant and times it."""
+
+import logging
+import statistics
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from radioar.errors import BackendError, InputError
+from radioar.files import PathLike
+from radioar_engine.backends.base import Backend, failures_of
+from radioar_engine.backends.tensorrt_builder import WORKSPACE_MB, Builder
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import Build, Variant
+from radioar_engine.plan.writer import PlanWriter, writing
+from radioar_engine.session import Choice, Session, candidates
+
+log = logging.getLogger(__name__)
+
+_TIMING_S = 0.7  # for each variant
+
+
+def build(
+    plan: Plan,
+    output: PathLike,
+    choice: Choice,
+    *,
+    architecture: str | None = None,
+    workspace_mb: int = WORKSPACE_MB,
+) -> None:
+    """Write a copy of `plan` with builds for this machine, or for a GPU `architecture`.
+
+    Builds for other machines are kept. `output` may be the plan's own path.
+    """
+    with writing(output) as writer:
+        writer.copy_portable(plan)
+        bare = writer.commit(replace(plan.manifest, builds=[]))
+        builds = add_builds(bare, writer, choice, architecture, workspace_mb)
+        redone = {(each.variant, each.target) for each in builds}
+        kept = [
+            replace(each, engines={n: writer.add(plan.read(b)) for n, b in each.engines.items()})
+            for each in plan.manifest.builds
+            if (each.variant, each.target) not in redone
+        ]
+        writer.commit(replace(plan.manifest, builds=kept + builds))
+
+
+def add_builds(
+    plan: Plan,
+    writer: PlanWriter,
+    choice: Choice,
+    architecture: str | None,
+    workspace_mb: int = WORKSPACE_MB,
+) -> list[Build]:
+    """Build for the fastest back end that `choice` allows. `plan` is `writer`'s last commit."""
+    if architecture:
+        if choice.backend not in ("auto", "tensorrt") or choice.device == "cpu":
+            raise InputError("--target builds TensorRT engines. Use it with --backend tensorrt.")
+        choice = replace(choice, backend="tensorrt")
+        variants = _worth_building([v for v in plan.manifest.variants if choice.admits(v)])
+        if not variants:
+            raise BackendError(
+                f"The plan has no TensorRT graphs for precision {choice.precision} that are within "
+                "its error budget. Export it again with that --precision."
+            )
+        with failures_of("tensorrt"):
+            return [Builder(architecture, workspace_mb).build(plan, variants[0], writer)]
+
+    backend, variants = next(candidates(plan, choice))
+    builds: list[Build] = []
+    failures = []
+    on_tensorrt = backend.target.runtime == "tensorrt"
+    first = _worth_building(variants) if backend.device == "cuda" else variants
+    for variant in variants:
+        if builds and variant not in first:
+            continue
+        try:
+            made = Build(variant.name, backend.target)
+            if on_tensorrt:
+                with failures_of("tensorrt"):
+                    made = Builder(None, workspace_mb).build(plan, variant, writer)
+                plan = writer.commit(replace(plan.manifest, builds=[made]))
+            builds.append(_measure(plan, backend, variant, made, choice.threads))
+        except BackendError as error:
+            failures.append(str(error))
+            log.warning("%s is left out: %s", variant.name, error)
+    if not builds:
+        raise BackendError(failures[0])
+    return builds
+
+
+def _worth_building(variants: list[Variant]) -> list[Variant]:
+    """On a GPU, FP32 is built only when it is asked for, or when nothing else passes."""
+    usable = [variant for variant in variants if variant.within_budget]
+    return [variant for variant in usable if variant.precision != "fp32"] or usable
+
+
+def _measure(plan: Plan, backend: Backend, variant: Variant, made: Build, threads: int | None) -> Build:
+    log.info("checking and timing %s on %s", variant.name, backend.target)
+    cases = plan.references()
+    with Session(plan, backend, variant, threads) as session:
+        started = time.perf_counter()
+        error = session.prove(cases, remember=not plan.small)
+        times = [(time.perf_counter() - started) / len(cases)]
+        if times[0] < 10:  # a run longer than that is its own timing
+            times.clear()
+            while sum(times) < _TIMING_S and len(times) < 200:
+                buildings, tx, _ = cases[len(times) % len(cases)]
+                started = time.perf_counter()
+                session.run(buildings, np.array([tx], np.int32))
+                times.append(time.perf_counter() - started)
+    return replace(made, latency_ms=1000 * statistics.median(times), error_db=error)

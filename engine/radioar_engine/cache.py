@@ -1,0 +1,10 @@
+"""Where the commands keep what is slow to work out. All of it is safe to delete."""
+
+import hashlib
+import os
+from pathlib import Path
+
+
+def path(kind: str, key: str) -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(root, "radioar-engine", f"{kind}-{hashlib.sha256(key.encode()).hexdigest()[:32]}")

@@ -1,0 +1,121 @@
+"""The K-scale loop, laid out once as a list of launches over one block of memory.
+
+Nothing here computes. A back end binds each launch to its addresses once, and then replays the list,
+on a GPU as a single CUDA graph.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from radioar.config import Config
+from radioar_engine.plan.manifest import Array, Spec, Variant
+
+ALIGNMENT = 256  # what TensorRT asks of every tensor's address
+
+
+@dataclass(frozen=True)
+class View:
+    """A C-contiguous tensor, at an offset from the start of the block."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def rows(self, start: int, count: int) -> "View":
+        skipped = replace(self, shape=(start, *self.shape[1:])).nbytes
+        return View(self.offset + skipped, (count, *self.shape[1:]), self.dtype)
+
+    def interface(self, base: int) -> dict[str, Any]:
+        """As NumPy's array interface and CUDA's both describe it."""
+        data = (base + self.offset, False)
+        return {"shape": self.shape, "typestr": np.dtype(self.dtype).str, "data": data, "version": 3}
+
+
+@dataclass(frozen=True)
+class Launch:
+    graph: str
+    label: str
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+
+
+@dataclass
+class Schedule:
+    """One scene and `batch` transmitters in, `batch` maps out."""
+
+    variant: Variant
+    batch: int
+    size: int = 0  # bytes in the block
+    constants: list[tuple[View, Array]] = field(default_factory=list)  # copied in once
+    launches: list[Launch] = field(default_factory=list)
+    named: dict[str, View] = field(default_factory=dict)  # tensors that pass between graphs
+
+    def take(self, spec: Spec, **sizes: int) -> View:
+        sizes["batch"] = self.batch
+        shape = tuple(sizes[size] if isinstance(size, str) else size for size in spec.shape)
+        view = View(self.size, shape, spec.dtype)
+        self.size += -(-view.nbytes // ALIGNMENT) * ALIGNMENT
+        return view
+
+    def constant(self, name: str) -> View:
+        array = self.variant.arrays[name]
+        self.constants.append((self.take(array.spec), array))
+        return self.constants[-1][0]
+
+    def launch(self, graph: str, label: str = "", **given: View) -> None:
+        """Add a launch. A tensor that is not given is found by name, or allocated."""
+        inputs, outputs = self.variant.graphs[graph].inputs, self.variant.graphs[graph].outputs
+        for name, spec in (inputs | outputs).items():
+            if name not in given and name not in self.named:
+                self.named[name] = self.take(spec)
+        views = self.named | given
+        self.launches.append(
+            Launch(graph, label or graph, *({n: views[n] for n in side} for side in (inputs, outputs)))
+        )
+
+
+def schedule(variant: Variant, config: Config, batch: int = 1) -> Schedule:
+    loop = Schedule(variant, batch)
+    # Constants come first, so that schedules of every batch size can share one block.
+    tables = {name: loop.constant(name) for name in variant.arrays if name.startswith("scale")}
+    size = config.image_size
+    loop.named["buildings"] = loop.take(Spec("uint8", [1, 1, size, size]))
+    loop.named["tx"] = loop.take(Spec("int32", ["batch", 2]))
+    loop.named["gain_db"] = loop.take(Spec("float32", ["batch", size, size]))
+    if "map" in variant.graphs:  # the launches below, joined into static graphs at export
+        loop.launch("scene")
+        loop.launch("map")
+        return loop
+
+    loop.launch("encoder")
+    loop.launch("dc")
+    latent = loop.named["latent"]
+    if config.steps:
+        step = variant.graphs["step"]
+        spare = loop.take(step.outputs["refined"])
+        # Nothing reads the last scale's keys and values, so it keeps one token, not thousands.
+        kept = [side * side for side in config.steps[:-1]] + [1]
+        keep = loop.take(step.inputs["keep"], keep=max(kept))  # only its length matters
+        caches = [loop.take(step.inputs[f"past{i}"], past=sum(kept)) for i in range(2 * config.depth)]
+        past = 0
+        for side, new in zip(config.steps, kept, strict=True):
+            loop.launch(
+                "step",
+                f"step {side}x{side}",
+                latent=latent,
+                refined=spare,
+                keep=keep.rows(0, new),
+                **{name: tables[f"scale{side}.{name}"] for name in ("down", "up", "position")},
+                **{f"past{i}": cache.rows(0, past) for i, cache in enumerate(caches)},
+                **{f"new{i}": cache.rows(past, new) for i, cache in enumerate(caches)},
+            )
+            latent, spare, past = spare, latent, past + new
+    loop.launch("decoder", latent=latent)
+    return loop

@@ -1,0 +1,35 @@
+"""Measures memory, and refuses work that cannot fit before any of it is allocated."""
+
+import sys
+
+import psutil
+
+from radioar.errors import BackendError
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def free_on_host() -> int:
+    return int(psutil.virtual_memory().available)
+
+
+def peak_bytes() -> int:
+    """This process's largest resident size so far, mapped files included."""
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    if sys.platform == "linux":  # getrusage would report the parent's peak, if that was higher
+        with open("/proc/self/status") as status:
+            return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def require(needed: int, free: int, work: str, where: str) -> None:
+    if needed > free:
+        raise BackendError(
+            f"{work} needs {size_text(needed)} of {where} memory, and {size_text(free)} is free. "
+            "Close other programs, or use a smaller model."
+        )

@@ -1,0 +1,146 @@
+"""Opens a plan. No byte reaches a caller before its checksum has been checked."""
+
+import hashlib
+import json
+import math
+import mmap
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radioar.config import Config
+from radioar.errors import InputError, PlanError
+from radioar.files import DATA, PathLike
+from radioar.units import Floats, Mask
+from radioar_engine.plan.external_data import names_only_the_plan
+from radioar_engine.plan.manifest import (
+    FORMAT,
+    HEADER,
+    MAGIC,
+    Array,
+    Blob,
+    Graph,
+    Manifest,
+    blobs,
+    parse,
+)
+
+BUNDLED = DATA / "edge.plan"
+
+# Smaller plans are read whole, so that overwriting the file cannot disturb a running engine.
+_MAPPED_FROM = 64 << 20
+_MAX_MANIFEST = 64 << 20
+# A model with fewer weights than this is bound by launches, not arithmetic. It is cheap to hold
+# twice, to batch and to measure in every precision.
+SMALL_MODEL = 20_000_000
+
+
+class Plan:
+    """A plan file's manifest, and checked access to its contents. The default is the bundled one."""
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self.path = Path(BUNDLED if path is None else path)
+        self._checked: set[Blob] = set()
+        try:
+            with self.path.open("rb") as file:
+                manifest = self._read_header(file)
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                small = size < _MAPPED_FROM
+                self.data = memoryview(
+                    file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                )
+        except OSError as error:
+            raise PlanError(
+                f"Cannot read the plan {self.path}: {error.strerror}. "
+                "Check the path, or make one with `radioar-export -o NAME.plan`."
+            ) from None
+        if manifest.size > _MAX_MANIFEST:
+            raise self.damaged("its header is corrupt")
+        try:
+            self.manifest = parse(Manifest, json.loads(bytes(self.read(manifest))))
+            self.config = Config.from_dict(self.manifest.config)
+        except (ValueError, InputError, RecursionError) as error:
+            raise self.damaged(f"its manifest is invalid ({error})") from None
+        if any(blob.offset + blob.size > manifest.offset for blob in blobs(self.manifest)):
+            raise self.damaged("its manifest declares more data than the file holds")
+        if not (self.manifest.references and self.manifest.variants):
+            raise self.damaged("it holds no model or no reference scene")
+
+    def _read_header(self, file: BinaryIO) -> Blob:
+        header = file.read(HEADER.size)
+        if not header:
+            raise self.damaged("the file is empty")
+        if not header.startswith(MAGIC[: len(header)]):
+            kind = "a bare TensorRT engine" if header[:4] in (b"ftrt", b"ptrt") else "another file"
+            raise PlanError(
+                f"{self.path} is {kind}, not a RadioAR plan. "
+                "Make one with `radioar-export --checkpoint FILE -o NAME.plan`."
+            )
+        if len(header) < HEADER.size:
+            raise self.damaged("it is truncated")
+        _, version, offset, size, digest = HEADER.unpack(header)
+        if version > FORMAT:
+            raise PlanError(
+                f"{self.path} has plan format {version}, newer than this release's {FORMAT}. "
+                "Upgrade radioar-engine, or export the plan again with this release."
+            )
+        if version != FORMAT:
+            raise self.damaged("its header is corrupt")
+        return Blob(offset, size, digest.hex())
+
+    def damaged(self, cause: str) -> PlanError:
+        return PlanError(f"The plan {self.path} is damaged: {cause}. Copy or export it again.")
+
+    @property
+    def small(self) -> bool:
+        return self.manifest.parameters < SMALL_MODEL
+
+    def read(self, blob: Blob) -> memoryview:
+        if blob.offset + blob.size > len(self.data):
+            raise self.damaged("it is truncated")
+        view = self.data[blob.offset : blob.offset + blob.size]
+        if blob not in self._checked:
+            if hashlib.sha256(view).hexdigest() != blob.sha256:
+                raise self.damaged(f"the checksum fails for the data at byte {blob.offset}")
+            self._checked.add(blob)
+        return view
+
+    def check(self, part: object) -> None:
+        """Check every blob in a part of the manifest."""
+        if self.small:
+            list(map(self.read, blobs(part)))
+        else:
+            with ThreadPoolExecutor(2) as pool:  # hashing releases the GIL
+                list(pool.map(self.read, blobs(part)))
+
+    def array(self, array: Array) -> NDArray[Any]:
+        """A read-only view of the plan's own bytes."""
+        shape = [size for size in array.spec.shape if isinstance(size, int)]
+        if math.prod(shape) * np.dtype(array.spec.dtype).itemsize != array.blob.size:
+            raise self.damaged("an array's shape does not match its size")
+        return np.frombuffer(self.read(array.blob), array.spec.dtype).reshape(shape)
+
+    def onnx(self, graph: Graph) -> bytes:
+        """A graph whose weights are intact, and lie in `data` at the offsets that it gives."""
+        if graph.onnx is None:
+            raise self.damaged("a graph is missing")
+        self.check(graph)
+        model = bytes(self.read(graph.onnx))
+        if not names_only_the_plan(model):
+            raise self.damaged("a graph refers to a file outside the plan")
+        return model
+
+    def references(self) -> list[tuple[Mask, tuple[int, int], Floats]]:
+        """Each reference scene's buildings, transmitter, and path gain in dB by PyTorch."""
+        size, scenes = self.config.image_size, []
+        for scene in self.manifest.references:
+            buildings, gain_db = self.array(scene.buildings), self.array(scene.gain_db)
+            if not buildings.shape == gain_db.shape == (size, size) or max(scene.x, scene.y) >= size:
+                raise self.damaged("a reference scene does not fit the model")
+            scenes.append((buildings != 0, (scene.x, scene.y), gain_db))
+        return scenes

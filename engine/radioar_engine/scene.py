@@ -1,0 +1,119 @@
+"""A building mask, and where it lies."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from radioar.errors import InputError
+from radioar.files import PathLike
+from radioar.units import Mask
+
+MAX_SIDE = 12_000  # pixels, of a scene as given and at the model's resolution
+
+FOOTPRINT_SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".zip")
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """A north-up grid of square pixels in a projected coordinate system."""
+
+    crs: str  # WKT
+    left: float
+    top: float
+    pixel: float  # in the system's own units
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """`buildings` is [H,W], True inside buildings. Results lie on the same grid."""
+
+    buildings: Mask
+    metres_per_pixel: float | None = None  # None: the model's own
+    georeference: Georeference | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "buildings", _as_mask(self.buildings))
+        if self.metres_per_pixel is not None and not 0 < self.metres_per_pixel < math.inf:
+            raise InputError(f"metres_per_pixel must be above zero, not {self.metres_per_pixel}.")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = self.buildings.shape
+        return height, width
+
+    def pixel(self, lon: float, lat: float) -> tuple[int, int]:
+        """The (x, y) of a WGS 84 position."""
+        if self.georeference is None:
+            raise InputError(
+                "Longitude and latitude need a georeferenced scene: a GeoTIFF or footprints. "
+                "For a plain mask, give x and y in pixels."
+            )
+        from radioar_engine.formats import geo
+
+        x, y = geo.to_pixel(self.georeference, lon, lat)
+        if not (0 <= x < self.shape[1] and 0 <= y < self.shape[0]):
+            raise InputError(
+                f"Longitude {lon:g}, latitude {lat:g} is outside the scene. Longitude comes first."
+            )
+        return int(x), int(y)
+
+
+def check_size(height: float, width: float, what: str = "The scene") -> None:
+    if not max(height, width) <= MAX_SIDE:
+        raise InputError(
+            f"{what} is {width:,.0f} x {height:,.0f} pixels, over the limit of {MAX_SIDE:,} a side. "
+            "Check its resolution, or cut it into parts."
+        )
+
+
+def _as_mask(buildings: Any) -> Mask:
+    """A copy that nobody else can change."""
+    if isinstance(buildings, str | os.PathLike):
+        raise InputError(f"To read a file, pass load_scene({str(buildings)!r}).")
+    try:
+        array = np.asarray(buildings)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The buildings are not an array: {error}") from None
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"The buildings must be an [H,W] array of numbers, not {array.dtype} {[*array.shape]}."
+        )
+    check_size(*array.shape)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError("The buildings hold NaN or infinity. Use 0 for open ground.")
+    mask: Mask = np.not_equal(array, 0, order="C")
+    mask.flags.writeable = False
+    return mask
+
+
+def load_scene(
+    source: PathLike | ArrayLike, *, invert: bool = False, metres_per_pixel: float | None = None
+) -> Scene:
+    """A scene from a mask (PNG, TIFF, JPEG, .npy or an array), a GeoTIFF, or building footprints.
+
+    White is building, unless `invert`. `metres_per_pixel` is a plain mask's resolution, or the one
+    at which to draw footprints (1 by default).
+    """
+    from radioar_engine.formats import masks
+
+    if not isinstance(source, str | os.PathLike):
+        return Scene(_as_mask(source) ^ invert, metres_per_pixel)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path of the scene.")
+    if path.suffix.lower() in FOOTPRINT_SUFFIXES:
+        from radioar_engine.formats import geo
+
+        if invert:
+            raise InputError(f"--invert is for images. The footprints in {path} are the buildings.")
+        return geo.read_footprints(path, metres_per_pixel or 1.0)
+    if masks.is_geotiff(path):
+        from radioar_engine.formats import geo
+
+        return geo.read_geotiff(path, invert, metres_per_pixel)
+    return Scene(masks.read_mask(path, invert), metres_per_pixel)

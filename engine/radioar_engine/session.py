@@ -1,0 +1,175 @@
+"""Chooses a back end and a variant, and has them prove themselves on this machine."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from radioar.errors import BackendError, InputError
+from radioar.metrics import rms_db
+from radioar.units import Floats, Mask
+from radioar_engine import backends, cache
+from radioar_engine.backends.base import Backend, Positions, build_for, failures_of
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import TOLERANCE_DB, Variant, blobs
+
+log = logging.getLogger(__name__)
+
+PRECISIONS = ("auto", *TOLERANCE_DB)
+MAX_THREADS = 1024
+
+Case = tuple[Mask, tuple[int, int], Floats]  # buildings, transmitter, and the right answer in dB
+
+
+def default_threads() -> int:
+    """The cores that this process may use, up to the count past which one map gains little."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for. Anything but "auto" is binding."""
+
+    backend: str = "auto"
+    device: str = "auto"
+    precision: str = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        allowed = {"backend": backends.NAMES, "device": backends.DEVICES, "precision": PRECISIONS}
+        for name, values in allowed.items():
+            if getattr(self, name) not in values:
+                raise InputError(f"{name} must be one of {values}, not {getattr(self, name)!r}.")
+        if self.threads is not None and self.threads not in range(1, MAX_THREADS + 1):
+            raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {self.threads!r}.")
+
+    def admits(self, variant: Variant) -> bool:
+        wanted = (self.backend, self.device, self.precision)
+        actual = (variant.runtime, variant.device, variant.precision)
+        return all(want in ("auto", have) for want, have in zip(wanted, actual, strict=True))
+
+
+class Session:
+    """One variant, loaded on one back end. For one thread at a time."""
+
+    def __init__(self, plan: Plan, backend: Backend, variant: Variant, threads: int | None) -> None:
+        self.plan, self.backend, self.variant = plan, backend, variant
+        self.threads = int(threads or default_threads())
+        with failures_of(variant.runtime):
+            self.runner = backend.open(plan, variant, self.threads)
+
+    def run(self, buildings: Mask, tx: Positions) -> Floats:
+        """Path gains in dB, [T,S,S], in a new array."""
+        gain_db = np.empty((len(tx), *buildings.shape), np.float32)
+        with failures_of(self.variant.runtime):
+            self.runner.run(buildings, tx, gain_db)
+        if not math.isfinite(gain_db.max() - gain_db.min()):
+            raise BackendError(
+                f"The model's output is not finite ({self.variant.name}). "
+                "Export the plan again with --precision fp32."
+            )
+        return gain_db
+
+    def error_db(self, cases: Sequence[Case]) -> float:
+        """The worst RMS error over any case's map. The first case is run at every batch size."""
+        runs = [(cases[0], size) for size in self.runner.batches] + [(c, 1) for c in cases[1:]]
+        return max(
+            rms_db(expected, self.run(buildings, np.array([tx] * size, np.int32)))
+            for (buildings, tx, expected), size in runs
+        )
+
+    def prove(self, cases: Sequence[Case], *, remember: bool = False) -> float:
+        """The error on `cases`, or a `BackendError` if it is beyond the variant's tolerance."""
+        error, variant = self.error_db(cases), self.variant
+        if error > variant.tolerance_db:
+            raise BackendError(
+                f"{variant.name} on {self.backend.target} is {error:.3g} dB RMS off the PyTorch "
+                f"reference; {variant.tolerance_db:g} dB is allowed. Export or build the plan "
+                "again, with --precision fp32 if this persists."
+            )
+        if remember:
+            with suppress(OSError):  # a read-only home only costs the next run this check
+                marker = cache.path("proof", self._identity())
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
+        return error
+
+    def proved_before(self) -> bool:
+        return os.path.exists(cache.path("proof", self._identity()))
+
+    def _identity(self) -> str:
+        from importlib.metadata import version
+
+        build = build_for(self.plan, self.variant, self.backend.target)
+        content = [blob.sha256 for blob in blobs([self.variant, build, self.plan.manifest.references])]
+        return str([version("radioar-engine"), self.backend.target, self.variant.tolerance_db, content])
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def candidates(plan: Plan, choice: Choice) -> Iterator[tuple[Backend, list[Variant]]]:
+    """Each back end that works here, fastest first, with the variants for it, fastest first."""
+    admitted = [v for v in plan.manifest.variants if choice.admits(v) and v.within_budget]
+    failure, found = None, False
+    for kind in backends.ORDER:
+        if variants := [v for v in admitted if (v.runtime, v.device) == kind]:
+            try:
+                backend = backends.create(*kind)
+            except BackendError as error:
+                log.debug("%s on %s is unavailable: %s", *kind, error)
+                failure = error
+                continue
+            found = True
+            yield backend, _fastest_first(plan, backend, variants)
+    if not found:
+        held = ", ".join(v.name for v in plan.manifest.variants if v.within_budget)
+        raise failure or BackendError(
+            f"The plan has no variant for back end {choice.backend}, device {choice.device} and "
+            f"precision {choice.precision}. It holds {held}. Export it again with those options."
+        )
+
+
+def _fastest_first(plan: Plan, backend: Backend, variants: list[Variant]) -> list[Variant]:
+    def rank(variant: Variant) -> tuple[bool, float]:
+        build = build_for(plan, variant, backend.target)
+        return build is None, (build and build.latency_ms) or math.inf
+
+    return sorted(variants, key=rank)
+
+
+def open_session(plan: Plan, choice: Choice, *, remember: bool = False) -> Session:
+    """The first candidate that gets the reference scene right. That run is also the warm-up.
+
+    With `remember`, a pass is noted on disk, and a large model that has passed before is not run.
+    """
+    remember, failures = remember and not plan.small, []
+    for backend, variants in candidates(plan, choice):
+        for variant in variants:
+            session = None
+            try:
+                session = Session(plan, backend, variant, choice.threads)
+                if not (remember and session.proved_before()):
+                    session.prove(plan.references()[:1], remember=remember)
+            except BaseException as error:
+                if session:
+                    session.close()
+                if not isinstance(error, BackendError):
+                    raise
+                failures.append(str(error))
+                continue
+            if failures:
+                log.warning("Using %s. %s", variant.name, failures[0])
+            return session
+    raise BackendError(failures[0])

@@ -1,0 +1,67 @@
+"""Export a RadioAR checkpoint to a plan, check it against PyTorch, and build it for this machine."""
+
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import radioar
+from radioar import console
+from radioar.errors import InputError
+from radioar.files import refuse_overwrite
+from radioar_engine import memory
+from radioar_engine.cli import options
+from radioar_engine.describe import describe
+from radioar_engine.plan import Plan
+
+
+def _export(args: Namespace) -> None:
+    started = time.monotonic()
+    if args.random_weights:
+        if args.checkpoint:
+            raise InputError("Give --checkpoint or --random-weights, not both.")
+        name = args.config or "edge"
+        load = partial(radioar.create, name, args.seed)
+    elif args.checkpoint or args.config in (None, "edge"):
+        name = args.checkpoint or "edge"
+        load = partial(radioar.load, args.checkpoint, args.config)
+    else:
+        raise InputError(
+            f"No trained {args.config} weights are bundled. "
+            "Give a --checkpoint, or add --random-weights to measure speed."
+        )
+    output = args.output or Path(f"{Path(name).stem}.plan")
+    refuse_overwrite([output], [args.checkpoint, args.config])
+
+    from radioar_export.pipeline import Options, export
+
+    settings = Options(
+        options.choice(args),
+        args.max_error_db,
+        args.target,
+        args.data,
+        not args.no_build,
+        args.workspace_mb,
+    )
+    export(load, output, settings)
+    print(describe(Plan(output)))
+    peak = memory.size_text(memory.peak_bytes())
+    print(f"wrote {output} in {time.monotonic() - started:.0f} s, with {peak} of memory at the peak")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = console.Parser(description=__doc__)
+    parser.set_defaults(handler=_export)
+    add = parser.add_argument
+    add("--checkpoint", type=Path, help="safetensors or a torch state dict (default: bundled)")
+    add("--preset", "--config", dest="config", help="edge, l16, l24, l30, or a JSON config")
+    add("--random-weights", action="store_true", help="an untrained model, for measuring speed")
+    add("--seed", type=int, default=0, help="of the random weights")
+    add("-o", "--output", type=Path, help="the plan to write (default: NAME.plan)")
+    add("--max-error-db", type=console.positive(float), help="the budget for INT8 (default: 0.5)")
+    add("--data", type=Path, help="a RadioMapSeer folder, to calibrate on real layouts too")
+    add("--no-build", action="store_true", help="only export; build later, on the target")
+    options.add_choice(parser)
+    options.add_build(parser)
+    return console.run(parser, argv)

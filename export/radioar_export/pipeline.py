@@ -1,0 +1,193 @@
+"""From a model to a plan: export, calibrate, check against PyTorch, and build."""
+
+import gc
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from radioar import layouts
+from radioar.dataset import Folder
+from radioar.errors import BackendError, InputError
+from radioar.files import PathLike
+from radioar.model.network import RadioAR
+from radioar_calibration import measure
+from radioar_calibration.ranges import Scenes
+from radioar_engine import backends
+from radioar_engine.backends.tensorrt_builder import WORKSPACE_MB, Builder
+from radioar_engine.build import add_builds
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import Manifest, Precision, Reference, Variant
+from radioar_engine.plan.reader import SMALL_MODEL
+from radioar_engine.plan.writer import PlanWriter, writing
+from radioar_engine.session import Case, Choice, default_threads
+from radioar_export import variants
+
+log = logging.getLogger(__name__)
+
+_STORED_REFERENCES = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    choice: Choice = field(default_factory=Choice)
+    max_error_db: float | None = None
+    architecture: str | None = None  # build TensorRT-RTX engines for this GPU, e.g. "sm86"
+    data: PathLike | None = None  # a RadioMapSeer folder, whose layouts join the generated ones
+    build: bool = True  # for this machine
+    workspace_mb: int = WORKSPACE_MB
+
+    @property
+    def tensorrt_only(self) -> bool:
+        return self.choice.backend == "tensorrt" or self.architecture is not None
+
+    @property
+    def asks_for_int8(self) -> bool:
+        precision = self.choice.precision
+        return precision == "int8" or (precision == "auto" and self.max_error_db is not None)
+
+
+def export(load: Callable[[], RadioAR], output: PathLike, options: Options | None = None) -> None:
+    """Write the plan. The model is made by `load`, so that its memory can be freed before the checks."""
+    options = options or Options()
+    with writing(output) as writer:
+        _refuse_early(options)
+        model = load()
+        parameters = sum(weight.numel() for weight in model.parameters())
+        small = parameters < SMALL_MODEL
+        # A large model takes minutes a scene on a CPU.
+        calibration, unseen = _scenes(model.config.image_size, 16 if small else 1, options.data)
+        log.info("running the PyTorch reference on %d scenes", len(unseen))
+        cases = reference_cases(model, unseen)
+        references = [
+            Reference(writer.add_array(mask.astype(np.uint8)), x, y, writer.add_array(gain_db))
+            for mask, (x, y), gain_db in cases[:_STORED_REFERENCES]
+        ]
+        write = variants.for_torch if options.choice.backend == "torch" else variants.for_onnxruntime
+        sources = [write(model, precision, writer) for precision in _precisions(options, small)]
+        manifest = Manifest(model.config.to_dict(), model.trained, parameters, references, sources)
+        del model
+        gc.collect()
+
+        made = _derive(writer.commit(manifest), writer, options, calibration)
+        made.sort(key=lambda variant: variant.precision != options.choice.precision)
+        made = [variants.with_budget(variant, options.max_error_db) for variant in made]
+        plan = writer.commit(replace(manifest, variants=made))
+        plan = writer.commit(replace(manifest, variants=_measured(plan, options, cases)))
+        _refuse_wrong(plan, options)
+        builds = []
+        if options.build:
+            # With no GPU here, an FP16 plan is for another machine; check what does run.
+            elsewhere = options.choice.precision == "fp16" and not options.tensorrt_only
+            choice = replace(options.choice, precision="auto") if elsewhere else options.choice
+            builds = add_builds(plan, writer, choice, options.architecture, options.workspace_mb)
+        writer.commit(replace(plan.manifest, builds=builds))
+
+
+@torch.no_grad()
+def reference_cases(model: RadioAR, scenes: Scenes) -> list[Case]:
+    """Each scene with the model's answer in dB."""
+    conditions = (torch.from_numpy(layouts.to_condition(*scene))[None] for scene in scenes)
+    answers = [model.config.units.to_db(model(each)[0, 0].numpy()) for each in conditions]
+    if not np.isfinite(answers).all():
+        raise InputError("The model's own output is not finite. Its weights are damaged or diverged.")
+    return [(mask, tx, answer) for (mask, tx), answer in zip(scenes, answers, strict=True)]
+
+
+def _refuse_early(options: Options) -> None:
+    """What would fail after minutes of exporting."""
+    choice = options.choice
+    if options.architecture:
+        if choice.backend not in ("auto", "tensorrt"):
+            raise InputError("--target builds TensorRT engines. Use it with --backend tensorrt.")
+        Builder(options.architecture)
+    elif choice.backend == "tensorrt" and options.build:
+        try:
+            backends.create("tensorrt", "cuda")
+        except BackendError as error:
+            raise BackendError(f"{error} To build without a GPU, add --target sm86.") from None
+    if (choice.backend, choice.precision) == ("torch", "int8"):
+        raise InputError("The torch back end runs FP16 and FP32. For INT8, use another --backend.")
+
+
+def _scenes(size: int, count: int, data: PathLike | None) -> tuple[Scenes, Scenes]:
+    """Scenes to calibrate on, and others to measure on."""
+    calibration, unseen = layouts.scenes(count, 1, size), layouts.scenes(count, 2, size)
+    if data is not None:
+        folder, rng = Folder(data), np.random.default_rng(0)
+        cities = rng.permutation(folder.cities("all"))[: 2 * count]
+        masks = [folder.buildings(city)[:size, :size] for city in cities]
+        if any(mask.shape != (size, size) or mask.all() for mask in masks):
+            raise InputError(f"Every layout in {data} must have open ground in {size} x {size} pixels.")
+        real = [(mask, layouts.place_transmitter(mask, rng)) for mask in masks]
+        # Generated scenes stay first: those are the ones that the plan stores.
+        calibration, unseen = calibration + real[::2], unseen + real[1::2]
+    return calibration, unseen
+
+
+def _precisions(options: Options, small: bool) -> list[Precision]:
+    """FP16 travels to GPUs. FP32 serves CPUs and calibration, and is the safe choice behind FP16."""
+    if options.choice.precision == "fp32":
+        return ["fp32"]
+    needs_fp32 = small or options.asks_for_int8 or not options.tensorrt_only
+    return ["fp16", "fp32"] if needs_fp32 else ["fp16"]
+
+
+def _derive(plan: Plan, writer: PlanWriter, options: Options, calibration: Scenes) -> list[Variant]:
+    """Every variant, from the exported ones. Within a back end, the preferred come first."""
+    sources, precision = plan.manifest.variants, options.choice.precision
+    fp32 = [source for source in sources if source.precision == "fp32"]
+    safe = [variants.on_cuda(source) for source in fp32 if plan.small or precision == "fp32"]
+    if options.choice.backend == "torch":
+        return sources + safe
+    for_gpu = [source for source in sources if source.device == "cuda"] + safe
+    made = [variants.for_tensorrt(plan, source, writer) for source in for_gpu]
+    if plan.small:
+        scenes = calibration if precision in ("auto", "int8") else []
+        made += variants.joined(plan, fp32[0], writer, scenes)
+    if options.asks_for_int8:
+        chosen = made[:1] if plan.small or options.tensorrt_only else fp32
+        plan = writer.commit(replace(plan.manifest, variants=made + sources))
+        threads = options.choice.threads or default_threads()
+        made += variants.quantised(plan, fp32[0], chosen, writer, calibration, threads)
+    return sorted(made + sources + safe, key=lambda variant: variant.precision == "int8")
+
+
+def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
+    def worth_it(variant: Variant) -> bool:
+        if variant.runtime == "torch" or (variant.runtime, variant.device) == ("onnxruntime", "cuda"):
+            return False  # only their own device can say
+        if plan.small or variant.precision == "int8":
+            return True
+        if variant.runtime == "tensorrt":
+            return options.choice.precision == "fp16" or options.architecture is not None
+        return not options.build  # the build checks it, and a second run would take minutes
+
+    done = []
+    for variant in plan.manifest.variants:
+        if worth_it(variant):
+            error = measure.error_db(plan, variant, cases, options.choice.threads)
+            log.info("%s is %.2g dB RMS off PyTorch (%g allowed)", variant.name, error, variant.tolerance_db)
+            variant = replace(variant, error_db=error)
+        done.append(variant)
+    return done
+
+
+def _refuse_wrong(plan: Plan, options: Options) -> None:
+    """A lossy candidate may miss its budget. FP32, and the precision that was asked for, may not."""
+    asked = options.choice.precision
+    device = "cuda" if options.tensorrt_only or asked == "fp16" else "cpu"
+    for variant in plan.manifest.variants:
+        binding = variant.precision == "fp32" or (variant.precision, variant.device) == (asked, device)
+        if binding and not variant.within_budget:
+            remedy = {
+                "int8": "Raise --max-error-db, or use --precision auto.",
+                "fp16": "Use --precision fp32.",
+                "fp32": "The export is wrong, or --max-error-db is below FP32's rounding.",
+            }[variant.precision]
+            raise BackendError(
+                f"{variant.name} is {variant.error_db:.3g} dB RMS off PyTorch, and "
+                f"{variant.tolerance_db:g} dB is allowed. {remedy}"
+            )

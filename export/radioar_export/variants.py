@@ -1,0 +1,135 @@
+"""Writes a model into a plan, once for each runtime, device and precision that is wanted."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from radioar.model.components import components, scale_tables, to_half
+from radioar.model.network import RadioAR
+from radioar_calibration import graph_io, int8, ranges
+from radioar_calibration.ranges import Scenes
+from radioar_engine.backends.torch import PREFIX
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import (
+    TOLERANCE_DB,
+    Array,
+    DeviceKind,
+    Graph,
+    Precision,
+    Runtime,
+    Spec,
+    Variant,
+    parse,
+)
+from radioar_engine.plan.writer import PlanWriter
+from radioar_export import graphs, join, rewrites, tuning
+
+log = logging.getLogger(__name__)
+
+
+def _variant(
+    runtime: Runtime,
+    device: DeviceKind,
+    precision: Precision,
+    parts: dict[str, Graph],
+    arrays: dict[str, Array],
+) -> Variant:
+    name = "-".join([runtime, *([] if runtime == "tensorrt" else [device]), precision])
+    name += "-joined" if "map" in parts else ""
+    return Variant(name, runtime, device, precision, parts, arrays, TOLERANCE_DB[precision])
+
+
+def _tables(model: RadioAR, writer: PlanWriter) -> dict[str, Array]:
+    return {name: writer.add_array(table.numpy()) for name, table in scale_tables(model).items()}
+
+
+def for_onnxruntime(model: RadioAR, precision: Precision, writer: PlanWriter) -> Variant:
+    """The four graphs in FP32 for the CPU, or in FP16 for CUDA. All others derive from these."""
+    model, parts = to_half(model) if precision == "fp16" else model, {}
+    for name, component in components(model).items():
+        log.info("exporting %s (%s)", name, precision)
+        parts[name] = graph_io.store(rewrites.fold_transposes(graphs.export(component)), writer)
+    device: DeviceKind = "cuda" if precision == "fp16" else "cpu"
+    return _variant("onnxruntime", device, precision, parts, _tables(model, writer))
+
+
+def for_torch(model: RadioAR, precision: Precision, writer: PlanWriter) -> Variant:
+    """The checkpoint's weights, which the back end puts in the model's own modules."""
+    log.info("storing the weights for torch (%s)", precision)
+    arrays = {PREFIX + n: writer.add_array(t.numpy()) for n, t in model.state_dict().items()}
+    model = to_half(model) if precision == "fp16" else model
+    parts = {
+        name: Graph(
+            *(
+                {
+                    port: parse(Spec, {"dtype": str(dtype).removeprefix("torch."), "shape": [*shape]})
+                    for port, (dtype, shape) in side.items()
+                }
+                for side in (component.inputs, component.outputs)
+            )
+        )
+        for name, component in components(model).items()
+    }
+    device: DeviceKind = "cuda" if precision == "fp16" else "cpu"
+    return _variant("torch", device, precision, parts, arrays | _tables(model, writer))
+
+
+def on_cuda(variant: Variant) -> Variant:
+    return _variant(variant.runtime, "cuda", variant.precision, variant.graphs, variant.arrays)
+
+
+def _rewritten(
+    plan: Plan, source: Variant, writer: PlanWriter, rewrite: Callable[[str, ir.Model], ir.Model]
+) -> dict[str, Graph]:
+    return {
+        name: graph_io.store(rewrite(name, graph_io.load(plan, graph)), writer)
+        for name, graph in source.graphs.items()
+    }
+
+
+def for_tensorrt(plan: Plan, source: Variant, writer: PlanWriter) -> Variant:
+    """Standard operators only, over the same stored weights."""
+    size = plan.config.head_size
+    parts = _rewritten(plan, source, writer, lambda _, model: rewrites.spell_out(model, size))
+    return _variant("tensorrt", "cuda", source.precision, parts, source.arrays)
+
+
+def joined(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes) -> list[Variant]:
+    """The loop as static graphs for the CPU: in FP32, and in INT8 if there are scenes for that."""
+    log.info("joining the loop for the CPU")
+    unrolled = tuning.tune(join.unroll(plan, source))
+    models: dict[Precision, ir.Model] = {"fp32": unrolled}
+    if calibration:
+        log.info("calibrating INT8 for the CPU on %d scenes", len(calibration))
+        models["int8"] = tuning.with_shapes(int8.convolutions_for_cpu(unrolled, calibration))
+    stored = {
+        precision: {name: graph_io.store(part, writer) for name, part in join.split(model).items()}
+        for precision, model in models.items()
+    }
+    return [_variant("onnxruntime", "cpu", p, parts, {}) for p, parts in stored.items()]
+
+
+def quantised(
+    plan: Plan, fp32: Variant, sources: list[Variant], writer: PlanWriter, scenes: Scenes, threads: int
+) -> list[Variant]:
+    """Symmetric INT8 forms of four-graph `sources`, with ranges from running `fp32`."""
+    log.info("collecting activation ranges on %d scenes", len(scenes))
+    peaks, made = ranges.collect(plan, fp32, scenes, threads), []
+    for source in sources:
+
+        def rewrite(name: str, model: ir.Model, cpu: bool = source.device == "cpu") -> ir.Model:
+            return int8.symmetric(model, peaks[name], for_cpu=cpu)
+
+        parts = _rewritten(plan, source, writer, rewrite)
+        made.append(_variant(source.runtime, source.device, "int8", parts, source.arrays))
+    return made
+
+
+def with_budget(variant: Variant, max_error_db: float | None) -> Variant:
+    """The user's budget is INT8's tolerance, and can tighten the others' but never loosen them."""
+    if max_error_db is None:
+        return variant
+    lossy = variant.precision == "int8"
+    return replace(variant, tolerance_db=max_error_db if lossy else min(max_error_db, variant.tolerance_db))
