@@ -93,7 +93,9 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, object]]:
         if not (isinstance(state, dict) and all(isinstance(v, Tensor) for v in state.values())):
             raise ValueError("it is not a flat state dict; save `model.state_dict()`")
         # DistributedDataParallel and torch.compile each prefix the names of the model they wrap.
-        return {k.removeprefix("module.").removeprefix("_orig_mod."): v for k, v in state.items()}, {}
+        return {
+            k.removeprefix("module.").removeprefix("_orig_mod."): v for k, v in state.items()
+        }, {}
     with safe_open(path, "pt") as file:
         about = json.loads((file.metadata() or {}).get("radioar", "{}"))
         return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118

@@ -46,15 +46,21 @@ class Config:
         for item in fields(self):
             value, kind = getattr(self, item.name), type(item.default)
             if item.name != "units" and type(value) is not kind:
-                raise InputError(f"Config field {item.name} must be {kind.__name__}, not {value!r}.")
+                raise InputError(
+                    f"Config field {item.name} must be {kind.__name__}, not {value!r}."
+                )
             if kind is tuple and not (value and all(type(n) is int and n >= 0 for n in value)):
-                raise InputError(f"Config field {item.name} must list whole numbers, not {value!r}.")
+                raise InputError(
+                    f"Config field {item.name} must list whole numbers, not {value!r}."
+                )
         sizes = (self.latent_channels, self.width, self.head_size, self.mlp_ratio, self.patch)
         if not all(0 < n <= MAX_WIDTH for n in (*sizes, self.fem_channels, *self.conv_widths)):
             raise InputError(f"Config widths, sizes and ratios must be from 1 to {MAX_WIDTH}.")
         stages = {len(self.conv_widths), len(self.encoder_blocks), len(self.decoder_blocks)}
         rules = {
-            f"image_size must be from 8 to {MAX_IMAGE_SIZE}": 8 <= self.image_size <= MAX_IMAGE_SIZE,
+            f"image_size must be from 8 to {MAX_IMAGE_SIZE}": 8
+            <= self.image_size
+            <= MAX_IMAGE_SIZE,
             f"depth must be from 1 to {MAX_DEPTH}": 1 <= self.depth <= MAX_DEPTH,
             "conv_widths, encoder_blocks and decoder_blocks must be equally long": len(stages) == 1,
             f"image_size must be a multiple of {self.stride}": self.image_size % self.stride == 0,
@@ -133,7 +139,7 @@ PRESETS = {
         patch=4,
         end_to_end=True,
         skips=True,
-        sight_channels=24,
+        sight_channels=32,
         wall_gate=True,
     ),
     **{f"l{depth}": Config(f"l{depth}", depth=depth, width=64 * depth) for depth in (16, 24, 30)},

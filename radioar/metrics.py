@@ -63,7 +63,9 @@ def score(pairs: Iterable[tuple[Floats, Floats]], units: Units) -> dict[str, Sco
     for pair in pairs:
         for total, (truth, estimate) in zip(totals, (pair, map(floored, pair)), strict=True):
             error = (estimate - truth).astype(np.float64)
-            means = [np.mean(part) for part in (error**2, abs(error), truth.astype(np.float64) ** 2)]
+            means = [
+                np.mean(part) for part in (error**2, abs(error), truth.astype(np.float64) ** 2)
+            ]
             total += [*means, ssim(truth, estimate)]
         count += 1
     if not count:

@@ -42,9 +42,13 @@ def symmetric(model: ir.Model, peaks: Floats, *, for_cpu: bool) -> ir.Model:
         limit = CPU_WEIGHT_LIMIT if for_cpu else GPU_WEIGHT_LIMIT
         largest = abs(weight.numpy()).max(others, keepdims=True).astype(np.float32)
         steps = np.maximum(largest / limit, 1e-4).astype(dtype)  # no subnormal in FP16
-        rounded = ir.LazyTensor(partial(_round, weight, steps, limit), ir.DataType.INT8, weight.shape)
+        rounded = ir.LazyTensor(
+            partial(_round, weight, steps, limit), ir.DataType.INT8, weight.shape
+        )
         parts = (rounded, steps.ravel(), np.zeros(steps.size, np.int8))
-        node.replace_input_with(1, edit.op("DequantizeLinear", *map(edit.constant, parts), axis=axis))
+        node.replace_input_with(
+            1, edit.op("DequantizeLinear", *map(edit.constant, parts), axis=axis)
+        )
     return tidy(model)
 
 

@@ -24,7 +24,9 @@ class Emulated(OnCpu):
         return HostRunner(plan, variant, lambda _: sessions, threads=1)
 
 
-def error_db(plan: Plan, variant: Variant, cases: Sequence[Case], threads: int | None = None) -> float:
+def error_db(
+    plan: Plan, variant: Variant, cases: Sequence[Case], threads: int | None = None
+) -> float:
     """The worst RMS error over any one map."""
     backend = Emulated() if variant.runtime == "tensorrt" else OnCpu()
     with Session(plan, backend, variant, threads) as session:

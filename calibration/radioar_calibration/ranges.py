@@ -18,7 +18,9 @@ from radioar_engine.plan.manifest import Variant
 
 Scenes = Sequence[tuple[Mask, tuple[int, int]]]
 
-_MIN_WEIGHTS = 9000  # a smaller product saves less than its conversions cost, and includes the heads
+_MIN_WEIGHTS = (
+    9000  # a smaller product saves less than its conversions cost, and includes the heads
+)
 
 
 def products(model: ir.Model) -> list[ir.Node]:
@@ -48,7 +50,11 @@ class _Probe:
     def bind(self, launch: Launch, base: int) -> Call:
         peaks = self.peaks[launch.graph]
         latest = np.zeros_like(peaks)
-        extra = {"peaks": View(latest.ctypes.data - base, latest.shape, "float32")} if len(peaks) else {}
+        extra = (
+            {"peaks": View(latest.ctypes.data - base, latest.shape, "float32")}
+            if len(peaks)
+            else {}
+        )
         call = self._sessions.bind(replace(launch, outputs=launch.outputs | extra), base)
 
         def run() -> None:

@@ -96,7 +96,9 @@ def _worth_building(variants: list[Variant]) -> list[Variant]:
     return [variant for variant in usable if variant.precision != "fp32"] or usable
 
 
-def _measure(plan: Plan, backend: Backend, variant: Variant, made: Build, threads: int | None) -> Build:
+def _measure(
+    plan: Plan, backend: Backend, variant: Variant, made: Build, threads: int | None
+) -> Build:
     log.info("checking and timing %s on %s", variant.name, backend.target)
     cases = plan.references()
     with Session(plan, backend, variant, threads) as session:

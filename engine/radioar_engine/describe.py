@@ -59,7 +59,9 @@ def describe(plan: Plan) -> str:
     ]
     for target in dict.fromkeys(build.target for build in manifest.builds):
         lines.append(f"built for {target}:")
-        lines += [f"  {b.variant:30}{_outcome(plan, b)}" for b in manifest.builds if b.target == target]
+        lines += [
+            f"  {b.variant:30}{_outcome(plan, b)}" for b in manifest.builds if b.target == target
+        ]
     return "\n".join(lines)
 
 

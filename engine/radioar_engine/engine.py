@@ -32,7 +32,12 @@ class _Loaded:
         self.session, self.lock, plan = session, threading.Lock(), session.plan
         variant, trained = session.variant, plan.manifest.trained
         self.source = Source(
-            plan.config.name, not trained, variant.runtime, variant.device, variant.precision, plan.config.units
+            plan.config.name,
+            not trained,
+            variant.runtime,
+            variant.device,
+            variant.precision,
+            plan.config.units,
         )
         self.close = weakref.finalize(self, session.close)
 

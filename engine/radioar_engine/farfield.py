@@ -66,7 +66,10 @@ class FarField:
         self._loss_db = (loss_db + self._onward(radii, edge, loss_db)).astype(np.float32).ravel()
         # The pixels that are looked up one by one: whole cells, to a window's side each way.
         self.near = tuple(
-            (max((at - grid.side) // CELL, 0) * CELL, min(-(-(at + grid.side) // CELL) * CELL, size))
+            (
+                max((at - grid.side) // CELL, 0) * CELL,
+                min(-(-(at + grid.side) // CELL) * CELL, size),
+            )
             for at, size in ((y, height), (x, width))
         )
 

@@ -21,7 +21,9 @@ class Grid:
             from PIL import Image
 
             image = Image.fromarray(scene.buildings).convert("L")
-            self.buildings = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)) > 127
+            self.buildings = (
+                np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)) > 127
+            )
         # The row or column of this grid under the centre of each of the scene's.
         self.rows, self.columns = (
             ((np.arange(old) + 0.5) * new / old).astype(np.intp)

@@ -35,7 +35,12 @@ class View:
     def interface(self, base: int) -> dict[str, Any]:
         """As NumPy's array interface and CUDA's both describe it."""
         data = (base + self.offset, False)
-        return {"shape": self.shape, "typestr": np.dtype(self.dtype).str, "data": data, "version": 3}
+        return {
+            "shape": self.shape,
+            "typestr": np.dtype(self.dtype).str,
+            "data": data,
+            "version": 3,
+        }
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,9 @@ class Schedule:
                 self.named[name] = self.take(spec)
         views = self.named | given
         self.launches.append(
-            Launch(graph, label or graph, *({n: views[n] for n in side} for side in (inputs, outputs)))
+            Launch(
+                graph, label or graph, *({n: views[n] for n in side} for side in (inputs, outputs))
+            )
         )
 
 
@@ -103,7 +110,9 @@ def schedule(variant: Variant, config: Config, batch: int = 1) -> Schedule:
         # Nothing reads the last scale's keys and values, so it keeps one token, not thousands.
         kept = [side * side for side in config.steps[:-1]] + [1]
         keep = loop.take(step.inputs["keep"], keep=max(kept))  # only its length matters
-        caches = [loop.take(step.inputs[f"past{i}"], past=sum(kept)) for i in range(2 * config.depth)]
+        caches = [
+            loop.take(step.inputs[f"past{i}"], past=sum(kept)) for i in range(2 * config.depth)
+        ]
         past = 0
         for side, new in zip(config.steps, kept, strict=True):
             loop.launch(

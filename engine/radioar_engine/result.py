@@ -52,7 +52,12 @@ class Result:
     """
 
     def __init__(
-        self, scene: Scene, sites: list[Site], maps: list[SiteMap], source: Source, latency_ms: float
+        self,
+        scene: Scene,
+        sites: list[Site],
+        maps: list[SiteMap],
+        source: Source,
+        latency_ms: float,
     ) -> None:
         self.scene, self.sites, self.source, self.latency_ms = scene, sites, source, latency_ms
         self._maps, self._grid = maps, maps[0].grid
@@ -136,7 +141,9 @@ class Result:
         """The scene's pixels that the model saw for each site: left, top, right, bottom; ends excluded."""
         boxes = []
         for rows, columns in (each.box for each in self._maps):
-            left, right = np.searchsorted(self._grid.columns, (columns.start, columns.stop)).tolist()
+            left, right = np.searchsorted(
+                self._grid.columns, (columns.start, columns.stop)
+            ).tolist()
             top, bottom = np.searchsorted(self._grid.rows, (rows.start, rows.stop)).tolist()
             boxes.append((left, top, right, bottom))
         return boxes
@@ -156,7 +163,11 @@ class Result:
         for place in places:
             check_site(place, self.scene.shape, self.source.units, "point")
         xs, ys = np.array([place.pixel for place in places]).T
-        rows, columns, powers = self._grid.rows[ys], self._grid.columns[xs], self.powers_dbm(power_dbm)
+        rows, columns, powers = (
+            self._grid.rows[ys],
+            self._grid.columns[xs],
+            self.powers_dbm(power_dbm),
+        )
         gain_db = np.stack([each.at(rows, columns) for each in self._maps])
         modelled = np.stack([each.covers(rows, columns) for each in self._maps])
         servers, floor_db = Servers((len(places),)), self.source.units.min_gain_db
@@ -195,7 +206,9 @@ class Result:
 
 
 def _best(servers: Servers, noise: float) -> NDArray[np.int32]:
-    return np.where(servers.best_dbm < noise, np.int32(-1), servers.best).astype(np.int32, copy=False)
+    return np.where(servers.best_dbm < noise, np.int32(-1), servers.best).astype(
+        np.int32, copy=False
+    )
 
 
 def _sinr_db(servers: Servers, noise: float) -> Floats:

@@ -27,7 +27,12 @@ class Servers:
         self.others_mw = np.zeros(shape, np.float32)
 
     def add(
-        self, site: int, gain_db: Floats, power_dbm: float, heard: Mask | None, box: Box | None = None
+        self,
+        site: int,
+        gain_db: Floats,
+        power_dbm: float,
+        heard: Mask | None,
+        box: Box | None = None,
     ) -> None:
         """Add sites in rising order: of equal ones, the first stays best."""
         part = slice(None) if box is None else box

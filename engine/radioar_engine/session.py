@@ -106,8 +106,12 @@ class Session:
         from importlib.metadata import version
 
         build = build_for(self.plan, self.variant, self.backend.target)
-        content = [blob.sha256 for blob in blobs([self.variant, build, self.plan.manifest.references])]
-        return str([version("radioar-engine"), self.backend.target, self.variant.tolerance_db, content])
+        content = [
+            blob.sha256 for blob in blobs([self.variant, build, self.plan.manifest.references])
+        ]
+        return str(
+            [version("radioar-engine"), self.backend.target, self.variant.tolerance_db, content]
+        )
 
     def close(self) -> None:
         self.runner.close()

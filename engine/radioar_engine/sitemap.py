@@ -41,7 +41,10 @@ class SiteMap:
         (top, bottom), (left, right), (rows, columns) = *far.near, self.box
         box, gain_db = (slice(top, bottom), slice(left, right)), far.near_db()
         np.copyto(gain_db, self.units.min_gain_db, where=self.grid.buildings[box])
-        inner = slice(rows.start - top, rows.stop - top), slice(columns.start - left, columns.stop - left)
+        inner = (
+            slice(rows.start - top, rows.stop - top),
+            slice(columns.start - left, columns.stop - left),
+        )
         gain_db[inner] = self.modelled_db
         return box, gain_db, inner
 
@@ -57,7 +60,12 @@ class SiteMap:
 
     def covers(self, rows: Indices, columns: Indices) -> Mask:
         down, across = self.box
-        return (down.start <= rows) & (rows < down.stop) & (across.start <= columns) & (columns < across.stop)
+        return (
+            (down.start <= rows)
+            & (rows < down.stop)
+            & (across.start <= columns)
+            & (columns < across.stop)
+        )
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
         """The values that `whole` has at single pixels, without laying it out."""

@@ -59,7 +59,11 @@ def check_powers(*powers_dbm: Any) -> None:
 def as_sites(tx: Any) -> list[Site]:
     """One (x, y) or `Site`, or any number of them."""
     try:
-        items = [tx] if isinstance(tx, Site) else [v for _, v in zip(range(MAX_SITES + 1), tx, strict=False)]
+        items = (
+            [tx]
+            if isinstance(tx, Site)
+            else [v for _, v in zip(range(MAX_SITES + 1), tx, strict=False)]
+        )
         if items and isinstance(items[0], Real):
             items = [items]
         if not 0 < len(items) <= MAX_SITES:

@@ -47,7 +47,9 @@ def _export(args: Namespace) -> None:
     export(load, output, settings)
     print(describe(Plan(output)))
     peak = memory.size_text(memory.peak_bytes())
-    print(f"wrote {output} in {time.monotonic() - started:.0f} s, with {peak} of memory at the peak")
+    print(
+        f"wrote {output} in {time.monotonic() - started:.0f} s, with {peak} of memory at the peak"
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -54,7 +54,9 @@ def unroll(plan: Plan, variant: Variant) -> ir.Model:
             node.op_type = "Identity"
             del node.attribute[:]
     *inputs, output = (
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(v.dtype)), v.shape)
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(np.dtype(v.dtype)), v.shape
+        )
         for name, v in ends.items()
     )
     whole = helper.make_graph(nodes, "radioar", inputs, [output], constants)
@@ -88,6 +90,9 @@ def split(model: ir.Model) -> dict[str, ir.Model]:
     ]
     for i, value in enumerate(handed):
         value.name = f"scene{i}"
-    whole, names = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(ir.to_proto(model))), [str(v.name) for v in handed]
+    whole, names = (
+        onnx.utils.Extractor(onnx.shape_inference.infer_shapes(ir.to_proto(model))),
+        [str(v.name) for v in handed],
+    )
     parts = {"scene": (["buildings"], names), "map": ([*names, "tx"], ["gain_db"])}
     return {name: ir.from_proto(whole.extract_model(*ends)) for name, ends in parts.items()}

@@ -65,7 +65,9 @@ def export(load: Callable[[], RadioAR], output: PathLike, options: Options | Non
             Reference(writer.add_array(mask.astype(np.uint8)), x, y, writer.add_array(gain_db))
             for mask, (x, y), gain_db in cases[:_STORED_REFERENCES]
         ]
-        write = variants.for_torch if options.choice.backend == "torch" else variants.for_onnxruntime
+        write = (
+            variants.for_torch if options.choice.backend == "torch" else variants.for_onnxruntime
+        )
         sources = [write(model, precision, writer) for precision in _precisions(options, small)]
         manifest = Manifest(model.config.to_dict(), model.trained, parameters, references, sources)
         del model
@@ -92,7 +94,9 @@ def reference_cases(model: RadioAR, scenes: Scenes) -> list[Case]:
     conditions = (torch.from_numpy(layouts.to_condition(*scene))[None] for scene in scenes)
     answers = [model.config.units.to_db(model(each)[0, 0].numpy()) for each in conditions]
     if not np.isfinite(answers).all():
-        raise InputError("The model's own output is not finite. Its weights are damaged or diverged.")
+        raise InputError(
+            "The model's own output is not finite. Its weights are damaged or diverged."
+        )
     return [(mask, tx, answer) for (mask, tx), answer in zip(scenes, answers, strict=True)]
 
 
@@ -120,7 +124,9 @@ def _scenes(size: int, count: int, data: PathLike | None) -> tuple[Scenes, Scene
         cities = rng.permutation(folder.cities("all"))[: 2 * count]
         masks = [folder.buildings(city)[:size, :size] for city in cities]
         if any(mask.shape != (size, size) or mask.all() for mask in masks):
-            raise InputError(f"Every layout in {data} must have open ground in {size} x {size} pixels.")
+            raise InputError(
+                f"Every layout in {data} must have open ground in {size} x {size} pixels."
+            )
         real = [(mask, layouts.place_transmitter(mask, rng)) for mask in masks]
         # Generated scenes stay first: those are the ones that the plan stores.
         calibration, unseen = calibration + real[::2], unseen + real[1::2]
@@ -157,7 +163,10 @@ def _derive(plan: Plan, writer: PlanWriter, options: Options, calibration: Scene
 
 def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
     def worth_it(variant: Variant) -> bool:
-        if variant.runtime == "torch" or (variant.runtime, variant.device) == ("onnxruntime", "cuda"):
+        if variant.runtime == "torch" or (variant.runtime, variant.device) == (
+            "onnxruntime",
+            "cuda",
+        ):
             return False  # only their own device can say
         if plan.small or variant.precision == "int8":
             return True
@@ -169,7 +178,12 @@ def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
     for variant in plan.manifest.variants:
         if worth_it(variant):
             error = measure.error_db(plan, variant, cases, options.choice.threads)
-            log.info("%s is %.2g dB RMS off PyTorch (%g allowed)", variant.name, error, variant.tolerance_db)
+            log.info(
+                "%s is %.2g dB RMS off PyTorch (%g allowed)",
+                variant.name,
+                error,
+                variant.tolerance_db,
+            )
             variant = replace(variant, error_db=error)
         done.append(variant)
     return done
@@ -180,7 +194,10 @@ def _refuse_wrong(plan: Plan, options: Options) -> None:
     asked = options.choice.precision
     device = "cuda" if options.tensorrt_only or asked == "fp16" else "cpu"
     for variant in plan.manifest.variants:
-        binding = variant.precision == "fp32" or (variant.precision, variant.device) == (asked, device)
+        binding = variant.precision == "fp32" or (variant.precision, variant.device) == (
+            asked,
+            device,
+        )
         if binding and not variant.within_budget:
             remedy = {
                 "int8": "Raise --max-error-db, or use --precision auto.",

@@ -29,7 +29,9 @@ def spell_out(model: ir.Model, head_size: int) -> ir.Model:
             assert node.outputs[0].dtype is not None
             edit, dtype = Inserter(node), node.outputs[0].dtype.numpy()
             gelu = node.op_type == "Gelu"
-            edit.replace(_gelu(edit, node, dtype) if gelu else _attention(edit, node, dtype, head_size))
+            edit.replace(
+                _gelu(edit, node, dtype) if gelu else _attention(edit, node, dtype, head_size)
+            )
     return tidy(model)
 
 

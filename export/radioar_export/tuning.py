@@ -63,7 +63,11 @@ def _move_without_transposing(edit: Inserter, node: ir.Node) -> None:
         plane = edit.op("Reshape", source, edit.constant(np.array([1, 1, rows * patch, -1])))
         picks = edit.constant(np.eye(patch**2, dtype=np.float32).reshape(-1, 1, patch, patch))
         stacked = edit.op("Conv", plane, picks, strides=[patch, patch])
-        edit.replace(edit.op("Reshape", stacked, edit.constant(np.array([1, 1, patch, patch, rows, columns]))))
+        edit.replace(
+            edit.op(
+                "Reshape", stacked, edit.constant(np.array([1, 1, patch, patch, rows, columns]))
+            )
+        )
 
 
 def _pool_by_convolution(edit: Inserter, node: ir.Node) -> None:
@@ -89,8 +93,12 @@ def _sample_by_rows(edit: Inserter, node: ir.Node) -> None:
     cell = edit.op("Min", edit.op("Floor", at), values(width - 2, height - 2))
     first = edit.op("MatMul", edit.constant(np.array([[1, width]], np.float32)), cell)
     table = edit.op("Transpose", reshape(image, channels, -1))
-    corners = edit.op("Cast", edit.op("Add", first, values(0, 1, width, width + 1)), to=ir.DataType.INT32)
-    samples = edit.op("Transpose", reshape(edit.op("Gather", table, corners), 4, -1, channels), perm=[0, 2, 1])
+    corners = edit.op(
+        "Cast", edit.op("Add", first, values(0, 1, width, width + 1)), to=ir.DataType.INT32
+    )
+    samples = edit.op(
+        "Transpose", reshape(edit.op("Gather", table, corners), 4, -1, channels), perm=[0, 2, 1]
+    )
     share = edit.op("Sub", at, cell)
     across, down = (edit.op("Gather", share, edit.constant(np.array(axis))) for axis in (0, 1))
     a, b, c, d = (edit.op("Gather", samples, edit.constant(np.array(i))) for i in range(4))
@@ -98,7 +106,9 @@ def _sample_by_rows(edit: Inserter, node: ir.Node) -> None:
     def mix(start: ir.Value, end: ir.Value, weight: ir.Value) -> ir.Value:
         return edit.op("Add", start, edit.op("Mul", edit.op("Sub", end, start), weight))
 
-    edit.replace(reshape(mix(mix(a, b, across), mix(c, d, across), down), 1, channels, rows, columns))
+    edit.replace(
+        reshape(mix(mix(a, b, across), mix(c, d, across), down), 1, channels, rows, columns)
+    )
 
 
 def _modulate_in_the_norm(edit: Inserter, node: ir.Node) -> None:

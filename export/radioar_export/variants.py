@@ -64,7 +64,9 @@ def for_torch(model: RadioAR, precision: Precision, writer: PlanWriter) -> Varia
         name: Graph(
             *(
                 {
-                    port: parse(Spec, {"dtype": str(dtype).removeprefix("torch."), "shape": [*shape]})
+                    port: parse(
+                        Spec, {"dtype": str(dtype).removeprefix("torch."), "shape": [*shape]}
+                    )
                     for port, (dtype, shape) in side.items()
                 }
                 for side in (component.inputs, component.outputs)
@@ -112,7 +114,12 @@ def joined(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes)
 
 
 def quantised(
-    plan: Plan, fp32: Variant, sources: list[Variant], writer: PlanWriter, scenes: Scenes, threads: int
+    plan: Plan,
+    fp32: Variant,
+    sources: list[Variant],
+    writer: PlanWriter,
+    scenes: Scenes,
+    threads: int,
 ) -> list[Variant]:
     """Symmetric INT8 forms of four-graph `sources`, with ranges from running `fp32`."""
     log.info("collecting activation ranges on %d scenes", len(scenes))
@@ -132,4 +139,6 @@ def with_budget(variant: Variant, max_error_db: float | None) -> Variant:
     if max_error_db is None:
         return variant
     lossy = variant.precision == "int8"
-    return replace(variant, tolerance_db=max_error_db if lossy else min(max_error_db, variant.tolerance_db))
+    return replace(
+        variant, tolerance_db=max_error_db if lossy else min(max_error_db, variant.tolerance_db)
+    )

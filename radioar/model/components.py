@@ -94,7 +94,9 @@ class Step(Component):
             past = [cache[..., : self.width] for cache in past]
         refined, new = self.transformer(latent, context, style, down, up, position, past)
         new = [cache.narrow(0, 0, keep.shape[0]) for cache in new]
-        return refined, *([F.pad(cache, (0, self.padding)) for cache in new] if self.padding else new)
+        return refined, *(
+            [F.pad(cache, (0, self.padding)) for cache in new] if self.padding else new
+        )
 
     def compile_hot_parts(self) -> None:
         for block in self.transformer.blocks:  # they share their code, so this compiles once
@@ -134,7 +136,9 @@ def scale_tables(model: RadioAR) -> dict[str, Tensor]:
 
 def to_half(model: RadioAR) -> RadioAR:
     """A copy with FP16 weights. Geometry tables, statistics and the running sum stay FP32."""
-    halves = {id(p): nn.Parameter(p.detach().half(), requires_grad=False) for p in model.parameters()}
+    halves = {
+        id(p): nn.Parameter(p.detach().half(), requires_grad=False) for p in model.parameters()
+    }
     return copy.deepcopy(model, halves)
 
 
@@ -149,7 +153,9 @@ def _encoded(model: RadioAR) -> dict[str, Port]:
     state = dict(encoder.named_parameters()) | dict(encoder.named_buffers())
     buildings, tx = torch.empty(1, 1, size, size), torch.empty(2, 2, dtype=torch.long)
     shapes_only = {name: torch.empty_like(value, device="meta") for name, value in state.items()}
-    outputs = torch.func.functional_call(encoder, shapes_only, (buildings.to("meta"), tx.to("meta")))
+    outputs = torch.func.functional_call(
+        encoder, shapes_only, (buildings.to("meta"), tx.to("meta"))
+    )
     return {
         name: Port(value.dtype, ("batch" if len(value) == 2 else 1, *value.shape[1:]))
         for name, value in outputs.items()

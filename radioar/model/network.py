@@ -36,7 +36,9 @@ class RadioAR(nn.Module):
     def encode(self, condition: Tensor) -> dict[str, Tensor]:
         size = self.config.image_size
         if condition.shape[1:] != (2, size, size):
-            raise InputError(f"The condition must be [B,2,{size},{size}], not {[*condition.shape]}.")
+            raise InputError(
+                f"The condition must be [B,2,{size},{size}], not {[*condition.shape]}."
+            )
         flat = condition[:, 1].flatten(1).float().argmax(1)
         tx = torch.stack([flat % size, flat // size], dim=1)
         encoded: dict[str, Tensor] = self.encoder((condition[:, :1] != 0).float(), tx)

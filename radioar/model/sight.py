@@ -17,6 +17,7 @@ from radioar.units import LOS_DB_PER_DECADE
 _RAY_GROUP, _STEP_GROUP = 6, 4  # rays and steps in one cell of the polar network
 _WRAP = 8  # cells repeated at each end of the angle axis; the network reaches no further
 _NEAR = 2.6  # pixels; nearer walls block nothing, as the transmitter may stand on one
+_MEMORIES = (0.5, 0.8, 0.93, 1.0)  # how much of the walls crossed is remembered, a ring further on
 FEATURES = 16  # channels that `Sight` gives at the first stage's resolution
 
 
@@ -42,12 +43,14 @@ class Sight(nn.Module):
         with torch.device("cpu"):
             for name, table in self._tables().items():
                 self.register_buffer(name, table, persistent=False)
-        self.stem = conv(_RAY_GROUP + 4, width, gain=1.4)
+        self.stem = conv(_RAY_GROUP + 2 + len(_MEMORIES), width, gain=1.4)
         self.layers = nn.ModuleList(
-            nn.Conv2d(width, width, 3, padding=(reach, 1 + reach // 2), dilation=(reach, 1 + reach // 2))
+            nn.Conv2d(
+                width, width, 3, padding=(reach, 1 + reach // 2), dilation=(reach, 1 + reach // 2)
+            )
             for reach in (1, 2, 4)
         )
-        self.carry = nn.Parameter(0.5 * self.outward.clone())  # mixes along each ray
+        self.carry = nn.Parameter(0.12 * self.outward[1].clone())  # mixes along each ray
         self.head = conv(width, FEATURES - 3, 1)
 
     def _tables(self) -> dict[str, Tensor]:
@@ -68,7 +71,7 @@ class Sight(nn.Module):
             "clearance": ((self.far - reach) * (radius > _NEAR)).float(),
             "rings": rings.float(),
             "ring_code": (rings.log() / 2 - 1.5).float(),
-            "outward": (behind >= 0) * 0.25 * 0.8 ** behind.clamp(min=0).float(),
+            "outward": torch.stack([(behind >= 0) * m ** behind.clamp(min=0) for m in _MEMORIES]),
             "ray_of": (turn % 1 * self.rays).flatten().int(),
             "pixels": (axis[:, None] * len(span) + axis + span.numel() ** 2 // 2).flatten(),
             "axis": axis.float(),
@@ -99,8 +102,8 @@ class Sight(nn.Module):
         cover = F.avg_pool2d(solid[:, None], (_RAY_GROUP, _STEP_GROUP))
         reach = reach.sqrt().reshape(reach.shape[0], -1, _RAY_GROUP).mT[..., None]
         lit = ((reach - self.rings) / 6 + 0.5).clamp(0, 1)
-        recent, crossed = cover @ self.outward, cover @ self.outward.sign()
-        planes = [2 * lit, 2 * cover, 2 * recent, (1 + crossed).log(), self.ring_code.expand_as(cover)]
+        crossed = (1 + cover @ self.outward).log()
+        planes = [2 * lit, 2 * cover, crossed, self.ring_code.expand_as(cover)]
         x = torch.cat(planes, dim=1).to(self.stem.weight.dtype)
         x = torch.cat([x[:, :, -_WRAP:], x, x[:, :, :_WRAP]], dim=2)
         x = F.relu(self.stem(x.contiguous(memory_format=torch.channels_last)))

@@ -18,10 +18,7 @@ from radioar.simulator.simulator import Simulator
 from radioar.training.optimizer import Muon, rate_share, set_rate
 
 
-
-def fit_gate(
-    gate: WallGate, maps: Sequence[Sample], others: Sequence[Sample], steps: int
-) -> None:
+def fit_gate(gate: WallGate, maps: Sequence[Sample], others: Sequence[Sample], steps: int) -> None:
     """Learn which pixels are outdoors from where `maps` are lit.
 
     `others` are maps by another method. Their walls fall a little differently, so they share all
@@ -68,7 +65,9 @@ def fit_losses(simulator: Simulator, maps: Sequence[Sample]) -> None:
         return np.array(errors, np.float64)[:, ::2, ::2].ravel()
 
     start = np.array(Losses())
-    best = least_squares(residuals, start, bounds=(0.1, 40), diff_step=0.02, x_scale=start, max_nfev=4)
+    best = least_squares(
+        residuals, start, bounds=(0.1, 40), diff_step=0.02, x_scale=start, max_nfev=4
+    )
     simulator.losses.copy_(torch.from_numpy(best.x))
 
 
@@ -87,12 +86,16 @@ def rmse(simulator: Simulator, maps: Sequence[Sample]) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
-def cross_validate(maps: Sequence[Sample], others: Sequence[Sample], steps: int, folds: int) -> float:
+def cross_validate(
+    maps: Sequence[Sample], others: Sequence[Sample], steps: int, folds: int
+) -> float:
     """Pooled RMSE, with each city scored by a simulator that was fitted without it."""
     cities, total = sorted({sample.city for sample in maps}), 0.0
     for fold in range(folds):
         held = cities[fold::folds]
-        fitted = fit(*([m for m in part if m.city not in held] for part in (maps, others)), steps=steps)
+        fitted = fit(
+            *([m for m in part if m.city not in held] for part in (maps, others)), steps=steps
+        )
         scored = [m for m in maps if m.city in held]
         total += rmse(fitted, scored) ** 2 * len(scored)
     return float(np.sqrt(total / len(maps)))

@@ -62,7 +62,9 @@ def simulate(
         folder.write_buildings(number, buildings)
         layout = simulator.prepare(buildings)
         for site in missing:
-            tx = layouts.place_transmitter(buildings, np.random.default_rng([seed, number, 1 + site]))
+            tx = layouts.place_transmitter(
+                buildings, np.random.default_rng([seed, number, 1 + site])
+            )
             grey = np.rint(255 * simulator.levels(layout, tx)).astype(np.uint8)
             folder.write_map(METHOD, number, site, tx, grey)
 

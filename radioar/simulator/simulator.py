@@ -43,7 +43,9 @@ class Simulator(nn.Module):
             load_model(simulator, path or DATA / "simulator.safetensors")
         except (OSError, SafetensorError, RuntimeError) as error:
             reason = str(error).splitlines()[0]
-            raise InputError(f"{path} is not a file from `radioar fit-simulator`: {reason}") from None
+            raise InputError(
+                f"{path} is not a file from `radioar fit-simulator`: {reason}"
+            ) from None
         return simulator
 
     @torch.no_grad()

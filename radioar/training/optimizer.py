@@ -31,7 +31,9 @@ class Muon(torch.optim.AdamW):
             momentum.lerp_(weight.grad, 0.08)
             update = _orthogonalise(weight.grad.lerp(momentum, 0.92).flatten(1))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(update.view(weight.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
+            weight.sub_(
+                update.view(weight.shape), alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5
+            )
             weight.grad = None  # so AdamW passes over it
         super().step()
 

@@ -38,6 +38,13 @@ class Recipe:
     freeze_gate: bool = False
 
 
+def _mixed_precision() -> str:
+    """The 16-bit type that this machine has instructions for. Emulating one is slower than FP32."""
+    if torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "no"
+
+
 class Trainer:
     """Trains `model` in place. Its state is kept in `<output>.state/` until the run is complete."""
 
@@ -66,8 +73,7 @@ class Trainer:
         self._model, self._maps, self._recipe = model, maps, recipe
         self._validation, self._teacher, self._save_every_s = validation, teacher, save_every_s
         self._output, self._state = Path(output), Path(f"{output}.state")
-        half = "bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else "fp16"
-        self._accelerator = Accelerator(mixed_precision=half if torch.cuda.is_available() else None)
+        self._accelerator = Accelerator(mixed_precision=_mixed_precision())
 
     def run(self) -> dict[str, Scores]:
         """Train, write the checkpoint, and return the raw validation scores after each stage."""
@@ -130,7 +136,9 @@ class Trainer:
             Examples(self._maps, size, recipe.seed, taught=self._teacher is not None),
             batch_sampler=(
                 list(range(slot * recipe.batch, (slot + 1) * recipe.batch))
-                for slot in range(start * devices + accelerator.process_index, end * devices, devices)
+                for slot in range(
+                    start * devices + accelerator.process_index, end * devices, devices
+                )
             ),
             num_workers=4 if accelerator.device.type == "cuda" else 0,
             generator=torch.Generator(),  # or it would draw from the state that a resume restores

@@ -69,7 +69,9 @@ def build_for(plan: Plan, variant: Variant, target: Target) -> Build | None:
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     text = info.read_text().split("\n\n")[0] if info.exists() else ""
-    facts = {k.strip(): v.strip() for k, _, v in (line.partition(":") for line in text.splitlines())}
+    facts = {
+        k.strip(): v.strip() for k, _, v in (line.partition(":") for line in text.splitlines())
+    }
     name = facts.get("model name") or platform.processor() or platform.machine()
     # Virtual machines often give only the brand, so the model numbers are part of the name.
     numbers = [facts[key] for key in ("cpu family", "model", "CPU part") if key in facts]

@@ -92,7 +92,9 @@ class CudaRunner:
         self._side, tx_at = gain_db.shape[1], loop.named["tx"].offset - buildings.offset
         self._buildings = self._staged[: buildings.nbytes].view(np.bool_).reshape(gain_db.shape[1:])
         self._tx = self._staged[tx_at:].view(np.int32).reshape(-1, 2)
-        self._gain_db = context.allocate_pinned(gain_db.nbytes).view(np.float32).reshape(gain_db.shape)
+        self._gain_db = (
+            context.allocate_pinned(gain_db.nbytes).view(np.float32).reshape(gain_db.shape)
+        )
 
     def _chunks(self, count: int) -> Iterator[tuple[int, int, int, dict[str, int]]]:
         """Each launch's first transmitter, count and batch size, and the addresses that it uses."""

@@ -67,7 +67,9 @@ class HostRunner:
             single = self._load(1)
             self._lanes += [_Lane(self._plan, self._loop, single) for _ in range(self._workers)]
         with ThreadPoolExecutor(self._workers - 1) as pool:
-            others = [pool.submit(lane.run, buildings, tx, out, indices) for lane in self._lanes[2:]]
+            others = [
+                pool.submit(lane.run, buildings, tx, out, indices) for lane in self._lanes[2:]
+            ]
             self._lanes[1].run(buildings, tx, out, indices)
             for other in others:
                 other.result()

@@ -54,12 +54,16 @@ class Sessions:
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [data], [len(data)])
-        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        options.add_session_config_entry(
+            "session.use_external_initializer_file_buffers_directly", "1"
+        )
         if not self._plan.small:  # packing is a second copy of the weights
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_mem_pattern = options.enable_cpu_mem_arena = False
         # TF32 would not meet FP32's tolerance.
-        cuda = [] if stream is None else [(_CUDA, {"user_compute_stream": str(stream), "use_tf32": 0})]
+        cuda = (
+            [] if stream is None else [(_CUDA, {"user_compute_stream": str(stream), "use_tf32": 0})]
+        )
         providers = [*cuda, "CPUExecutionProvider"]
         session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         if cuda and _CUDA not in session.get_providers():  # it would run on the CPU without a word
@@ -72,7 +76,10 @@ class Sessions:
     def bind(self, launch: Launch, base: int) -> Call:
         session = self._sessions[launch.graph]
         binding = session.io_binding()
-        for bind, views in ((binding.bind_input, launch.inputs), (binding.bind_output, launch.outputs)):
+        for bind, views in (
+            (binding.bind_input, launch.inputs),
+            (binding.bind_output, launch.outputs),
+        ):
             for name, view in views.items():
                 bind(name, self._device, 0, np.dtype(view.dtype), view.shape, base + view.offset)
 

@@ -69,7 +69,9 @@ class Builder:
                 free_on_gpu = context.free_bytes()
             shared = bool(self._gpu and self._gpu.integrated)
             for graph in variant.graphs.values():
-                host, gpu = build_bytes(graph, self._workspace, on_gpu=bool(self._gpu), shared=shared)
+                host, gpu = build_bytes(
+                    graph, self._workspace, on_gpu=bool(self._gpu), shared=shared
+                )
                 memory.require(host, memory.free_on_host(), "Building this plan", "host")
                 memory.require(gpu, free_on_gpu, "Building this plan", "GPU")
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -106,7 +106,9 @@ class OnCpu:
 class OnCuda:
     def __init__(self) -> None:
         if not torch.cuda.is_available():
-            raise BackendError("PyTorch sees no GPU. Install a CUDA build of it, or use --device cpu.")
+            raise BackendError(
+                "PyTorch sees no GPU. Install a CUDA build of it, or use --device cpu."
+            )
         from radioar_engine.backends.cuda_driver import Gpu
 
         self._gpu = Gpu()

@@ -140,7 +140,10 @@ class Plan:
         size, scenes = self.config.image_size, []
         for scene in self.manifest.references:
             buildings, gain_db = self.array(scene.buildings), self.array(scene.gain_db)
-            if not buildings.shape == gain_db.shape == (size, size) or max(scene.x, scene.y) >= size:
+            if (
+                not buildings.shape == gain_db.shape == (size, size)
+                or max(scene.x, scene.y) >= size
+            ):
                 raise self.damaged("a reference scene does not fit the model")
             scenes.append((buildings != 0, (scene.x, scene.y), gain_db))
         return scenes
