@@ -107,7 +107,8 @@ class Config:
             values = dict(values)
             base = preset(values.pop("preset")).to_dict() if "preset" in values else {}
             values = {k: tuple(v) if isinstance(v, list) else v for k, v in (base | values).items()}
-            return cls(**values | {"units": Units(**values.get("units", {}))})
+            values["units"] = Units(**values.get("units", {}))
+            return cls(**values)
         except TypeError as error:
             raise InputError(f"Config: {str(error).split('() ')[-1]}.") from None
 

@@ -3,24 +3,23 @@
 import argparse
 import logging
 import math
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from radioar.errors import RadioARError
+from radioar.errors import RadioARError, missing_extra
 
 Number = TypeVar("Number", int, float)
 
-_EXTRAS = {
-    "export": ("torch", "safetensors", "onnx", "onnxscript", "onnx_ir", "accelerate", "numba"),
-    "geo": ("rasterio", "pyogrio", "pyproj", "shapely"),
-    "serve": ("aiohttp", "prometheus_client"),
-    "ray": ("ray",),
-}
-
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Or "--tx-lonlat -13.4,52.5" would be taken for two options.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
 
@@ -34,17 +33,6 @@ def positive(kind: Callable[[str], Number]) -> Callable[[str], Number]:
         return value
 
     return positive_number
-
-
-def missing_extra(error: ModuleNotFoundError) -> str | None:
-    """What to install, if the missing module belongs to an extra."""
-    for extra, modules in _EXTRAS.items():
-        if (error.name or "").split(".")[0] in modules:
-            return (
-                f"This needs {error.name}, from the `{extra}` extra. "
-                f'In the project\'s folder, run: pip install ".[{extra}]"'
-            )
-    return None
 
 
 def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:

@@ -1,5 +1,22 @@
 """The errors that a caller can act on. Each message names the cause and the remedy."""
 
+_EXTRAS = {
+    "export": (
+        "torch",
+        "safetensors",
+        "onnx",
+        "onnxscript",
+        "onnx_ir",
+        "accelerate",
+        "numba",
+        "scipy",
+        "skimage",
+    ),
+    "geo": ("rasterio", "pyogrio", "pyproj", "shapely"),
+    "serve": ("aiohttp", "prometheus_client"),
+    "ray": ("ray",),
+}
+
 
 class RadioARError(Exception):
     """Base of every error that this project raises on purpose."""
@@ -15,3 +32,14 @@ class PlanError(RadioARError):
 
 class BackendError(RadioARError, RuntimeError):
     """A back end is unavailable, failed, or gave a wrong answer."""
+
+
+def missing_extra(error: ModuleNotFoundError) -> str | None:
+    """What to install, if the missing module belongs to an extra."""
+    for extra, modules in _EXTRAS.items():
+        if (error.name or "").split(".")[0] in modules:
+            return (
+                f"This needs {error.name}, from the `{extra}` extra. "
+                f'In the project\'s folder, run: pip install ".[{extra}]"'
+            )
+    return None

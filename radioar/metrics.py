@@ -29,7 +29,8 @@ class Scores:
     def __str__(self) -> str:
         return (
             f"NMSE {self.nmse:.4f}  RMSE {self.rmse:.4f}  SSIM {self.ssim:.4f}  "
-            f"PSNR {self.psnr_db:.2f} dB  error {self.rmse_db:.2f} dB RMS, {self.mae_db:.2f} dB mean"
+            f"PSNR {self.psnr_db:.2f} dB  "
+            f"error {self.rmse_db:.2f} dB RMS, {self.mae_db:.2f} dB mean"
         )
 
 
@@ -66,7 +67,7 @@ def score(pairs: Iterable[tuple[Floats, Floats]], units: Units) -> dict[str, Sco
             means = [
                 np.mean(part) for part in (error**2, abs(error), truth.astype(np.float64) ** 2)
             ]
-            total += [*means, ssim(truth, estimate)]
+            total += np.array([*means, ssim(truth, estimate)])
         count += 1
     if not count:
         raise InputError("There are no maps to score. Check --split and --method.")

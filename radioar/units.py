@@ -1,12 +1,14 @@
 """What a model's pixels and levels mean in the physical world."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from radioar.errors import InputError
+
+Floats = NDArray[np.floating[Any]]  # float32, which NumPy's annotations lose track of
 Mask = NDArray[np.bool_]
 Value = TypeVar("Value", float, Floats)
 
@@ -24,6 +26,14 @@ class Units:
     frequency_ghz: float = 5.9
     tx_height_m: float = 1.5
     rx_height_m: float = 1.5
+
+    def __post_init__(self) -> None:
+        if not all(
+            type(value) in (int, float) and abs(value) < 1e6 for value in vars(self).values()
+        ):
+            raise InputError(f"Config: the units must be finite numbers, not {vars(self)}.")
+        if min(self.span_db, self.metres_per_pixel, self.frequency_ghz) <= 0:
+            raise InputError("Config: the span of gains, pixel size and frequency must be above 0.")
 
     @property
     def span_db(self) -> float:

@@ -25,7 +25,7 @@ class Inserter:
         name = f"{self._anchor.name}.{len(self._graph.initializers)}"
         while name in self._graph.initializers:
             name += "+"
-        value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

@@ -20,7 +20,12 @@ def store(model: ir.Model, writer: PlanWriter) -> Graph:
             blob = writer.add(tensor.tobytes())
             weights.append(blob)
             value.const_value = ir.ExternalTensor(
-                WEIGHTS, blob.offset, blob.size, tensor.dtype, shape=tensor.shape, name=name
+                WEIGHTS,
+                blob.offset,
+                blob.size,
+                tensor.dtype,
+                shape=ir.Shape(tensor.shape.numpy()),
+                name=name,
             )
     inputs, outputs = (
         {str(value.name): _spec(value) for value in side}

@@ -43,7 +43,7 @@ def symmetric(model: ir.Model, peaks: Floats, *, for_cpu: bool) -> ir.Model:
         largest = abs(weight.numpy()).max(others, keepdims=True).astype(np.float32)
         steps = np.maximum(largest / limit, 1e-4).astype(dtype)  # no subnormal in FP16
         rounded = ir.LazyTensor(
-            partial(_round, weight, steps, limit), ir.DataType.INT8, weight.shape
+            partial(_round, weight, steps, limit), ir.DataType.INT8, ir.Shape(weight.shape.numpy())
         )
         parts = (rounded, steps.ravel(), np.zeros(steps.size, np.int8))
         node.replace_input_with(
@@ -52,7 +52,7 @@ def symmetric(model: ir.Model, peaks: Floats, *, for_cpu: bool) -> ir.Model:
     return tidy(model)
 
 
-def _round(weight: ir.TensorProtocol, steps: NDArray[Any], limit: int) -> ir.Tensor:
+def _round(weight: ir.TensorProtocol, steps: NDArray[Any], limit: int) -> ir.TensorProtocol:
     whole = np.rint(weight.numpy().astype(np.float32) / steps)
     return ir.Tensor(whole.clip(-limit, limit).astype(np.int8))
 

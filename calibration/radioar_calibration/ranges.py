@@ -77,7 +77,7 @@ def _reporting(model: ir.Model) -> ir.Model:
 
 
 def collect(plan: Plan, variant: Variant, scenes: Scenes, threads: int) -> dict[str, Floats]:
-    """For each graph of an FP32 variant, the largest magnitude that reaches each of its `products`."""
+    """For each graph of an FP32 variant, the largest input of each of its `products`."""
     probe = _Probe(plan, variant, threads)
     runner = HostRunner(plan, variant, lambda _: probe, threads=1)
     for buildings, tx in scenes:

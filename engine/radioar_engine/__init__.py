@@ -1,10 +1,11 @@
-"""The RadioAR runtime: a building mask and transmitters in, radio maps in dB out. Needs no torch."""
+"""The RadioAR runtime: buildings and transmitters in, radio maps in dB out. Needs no torch."""
 
 import logging
 
 from radioar.errors import BackendError, InputError, PlanError, RadioARError
 from radioar_engine.engine import Engine
 from radioar_engine.formats.site_lists import load_sites
+from radioar_engine.report import Report
 from radioar_engine.result import Result
 from radioar_engine.scene import Scene, load_scene
 from radioar_engine.sites import Site
@@ -15,6 +16,7 @@ __all__ = [
     "InputError",
     "PlanError",
     "RadioARError",
+    "Report",
     "Result",
     "Scene",
     "Site",

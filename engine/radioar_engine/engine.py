@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,10 @@ class Engine:
     def config(self) -> Config:
         return self._current().session.plan.config
 
+    def session(self) -> AbstractContextManager[Session]:
+        """Sole use of the back end, for this project's own tools. It is not a stable interface."""
+        return self._current().using()
+
     def predict(
         self,
         buildings: Scene | ArrayLike,
@@ -133,13 +137,15 @@ class Engine:
         return Result(scene, sites, ordered, loaded.source, 1000 * (time.perf_counter() - started))
 
     def predict_device(self, buildings: Any, tx: Any, out: Any, stream: Any = None) -> None:
-        """Run on arrays that are already on the GPU (`__cuda_array_interface__`), with no host copy.
+        """Run on arrays that are already on the GPU (`__cuda_array_interface__`), with no host
+        copy.
 
         `buildings` is uint8 or bool [S,S] at the model's size, `tx` int32 [T,2], and `out` float32
-        [T,S,S] receives path gains in dB. With a `stream` (a handle, or torch's, CuPy's or pycuda's)
-        the work is only enqueued on it. Values are not inspected: `tx` is clamped to the map.
+        [T,S,S] receives path gains in dB. With a `stream` (a handle, or torch's, CuPy's or
+        pycuda's) the work is only enqueued on it. Values are not inspected: `tx` is clamped to the
+        map.
         """
-        with self._current().using() as session:
+        with self.session() as session:
             run = getattr(session.runner, "run_on_device", None)
             if run is None:
                 raise BackendError("This engine runs on the CPU. Use predict, or a GPU back end.")

@@ -1,8 +1,8 @@
 """Continues a transmitter's map beyond the window that the model saw.
 
 Each ray leaves the window with the loss that the model gave it there, and goes on by the distance
-law, losing more for the buildings that it crosses. Losses are kept on a small polar grid, and looked
-up for each pixel nearby and for each coarse cell farther out.
+law, losing more for the buildings that it crosses. Losses are kept on a small polar grid, and
+looked up for each pixel nearby and for each coarse cell farther out.
 """
 
 import math
@@ -109,7 +109,7 @@ class FarField:
         crossed = (solid.reshape(len(radii), len(parts), RAYS).sum(1, np.float32) * step).cumsum(0)
         loss_db = -SHADOW_DB * np.exp(-edge_db / SHADOW_DB) * np.expm1(-crossed / SHADOW_METRES)
         loss_db += THROUGH_DB * np.log1p(crossed / THROUGH_METRES)
-        # Sharp shadows fill in with distance: a ray is at most a shadow's depth under its neighbours.
+        # Sharp shadows fill in with distance, from the neighbouring rays.
         power = np.exp((edge_db + loss_db).astype(np.float32) * np.float32(-0.1))
         spread = power
         for shift in (1, 2, SPREAD_RAYS):
@@ -128,15 +128,19 @@ class FarField:
         (top, bottom), (left, right) = self.near
         rows = slice(top - self._y + reach, bottom - self._y + reach)
         columns = slice(left - self._x + reach, right - self._x + reach)
-        return self._gain_db(*(table[rows, columns] for table in _lookup(reach, 1, self._first)))
+        index, law_db = _lookup(reach, 1, self._first)
+        return self._gain_db(index[rows, columns], law_db[rows, columns])
 
     def cells_db(self) -> Floats:
         """Gains for every coarse cell of the grid."""
         height, width = (-(-size // CELL) for size in self._grid.buildings.shape)
         reach = 1 << (max(height, width) - 1).bit_length()
         top, left = reach - self._y // CELL, reach - self._x // CELL
-        tables = _lookup(reach, CELL, self._first)
-        return self._gain_db(*(table[top : top + height, left : left + width] for table in tables))
+        (index, law_db), part = (
+            _lookup(reach, CELL, self._first),
+            np.s_[top : top + height, left : left + width],
+        )
+        return self._gain_db(index[part], law_db[part])
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
         """Gains at single pixels: the same values as `near_db` and `cells_db` give them."""

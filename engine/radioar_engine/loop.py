@@ -1,7 +1,7 @@
 """The K-scale loop, laid out once as a list of launches over one block of memory.
 
-Nothing here computes. A back end binds each launch to its addresses once, and then replays the list,
-on a GPU as a single CUDA graph.
+Nothing here computes. A back end binds each launch to its addresses once, and then replays the
+list, on a GPU as a single CUDA graph.
 """
 
 import math

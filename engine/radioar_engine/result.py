@@ -44,6 +44,9 @@ class Source:
     precision: str
     units: Units
 
+    def __str__(self) -> str:
+        return f"{self.model} on {self.backend} ({self.device}, {self.precision})"
+
 
 class Result:
     """Maps on the scene's grid, indexed [tx, y, x] or [y, x]. Every array is the caller's to keep.
@@ -69,7 +72,7 @@ class Result:
 
     @cached_property
     def path_gain_db(self) -> Floats:
-        """float32 [T,H,W]. Laid out when first asked for: on a large scene, prefer `each_gain_db`."""
+        """float32 [T,H,W]. Laid out on first use: on a large scene, prefer `each_gain_db`."""
         shape = (len(self.sites), *self.scene.shape)
         size = 4 * math.prod(shape)
         if size > 1e8 and size > memory.free_on_host():
@@ -86,6 +89,12 @@ class Result:
         """The planes of `path_gain_db`, one at a time."""
         return (self._on_scene(each.whole()) for each in self._maps)
 
+    def select(self, sites: slice) -> "Result":
+        """The result for some of the sites alone."""
+        return Result(
+            self.scene, self.sites[sites], self._maps[sites], self.source, self.latency_ms
+        )
+
     def rss_dbm(self, power_dbm: Powers = None) -> Floats:
         """Received signal strength, [T,H,W]."""
         return self.path_gain_db + self.powers_dbm(power_dbm)[:, None, None]
@@ -101,7 +110,7 @@ class Result:
         bandwidth_hz: float = BANDWIDTH_HZ,
         noise_figure_db: float = 0.0,
     ) -> NDArray[np.int32]:
-        """The strongest site's index, [H,W]: the lower of equals, and -1 if all are below the noise."""
+        """The strongest site's index, [H,W]: the lower of equals; -1 if all are under the noise."""
         noise = noise_dbm(bandwidth_hz, noise_figure_db)
         return self._on_scene(_best(self._servers(power_dbm), noise))
 
@@ -121,7 +130,7 @@ class Result:
         return self.outdoor_share(self.best_rss_dbm(power_dbm), threshold_dbm)
 
     def outdoor_share(self, values: Floats, threshold: float) -> float:
-        """The share of the outdoor area where an [H,W] map, such as `sinr_db()`, reaches a value."""
+        """The share of the outdoor area where an [H,W] map, e.g. `sinr_db()`, reaches a value."""
         if not math.isfinite(threshold):
             raise InputError(f"The threshold must be a finite number, not {threshold}.")
         outdoors = ~self.scene.buildings
@@ -138,7 +147,7 @@ class Result:
         return self._on_scene(beyond)
 
     def windows(self) -> list[tuple[int, int, int, int]]:
-        """The scene's pixels that the model saw for each site: left, top, right, bottom; ends excluded."""
+        """The pixels that the model saw for each site: left, top, right, bottom; ends excluded."""
         boxes = []
         for rows, columns in (each.box for each in self._maps):
             left, right = np.searchsorted(

@@ -1,15 +1,16 @@
 """A building mask, and where it lies."""
 
-import math
 import os
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from radioar.errors import InputError
+from radioar.errors import InputError, missing_extra
 from radioar.files import PathLike
 from radioar.units import Mask
 
@@ -38,8 +39,7 @@ class Scene:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "buildings", _as_mask(self.buildings))
-        if self.metres_per_pixel is not None and not 0 < self.metres_per_pixel < math.inf:
-            raise InputError(f"metres_per_pixel must be above zero, not {self.metres_per_pixel}.")
+        _check_resolution(self.metres_per_pixel)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,9 +53,7 @@ class Scene:
                 "Longitude and latitude need a georeferenced scene: a GeoTIFF or footprints. "
                 "For a plain mask, give x and y in pixels."
             )
-        from radioar_engine.formats import geo
-
-        x, y = geo.to_pixel(self.georeference, lon, lat)
+        x, y = geo_module().to_pixel(self.georeference, lon, lat)
         if not (0 <= x < self.shape[1] and 0 <= y < self.shape[0]):
             raise InputError(
                 f"Longitude {lon:g}, latitude {lat:g} is outside the scene. Longitude comes first."
@@ -63,11 +61,16 @@ class Scene:
         return int(x), int(y)
 
 
+def _check_resolution(metres_per_pixel: float | None) -> None:
+    if metres_per_pixel is not None and not 1e-4 <= metres_per_pixel <= 1e4:
+        raise InputError(f"metres_per_pixel must be from 0.0001 to 10,000, not {metres_per_pixel}.")
+
+
 def check_size(height: float, width: float, what: str = "The scene") -> None:
     if not max(height, width) <= MAX_SIDE:
         raise InputError(
-            f"{what} is {width:,.0f} x {height:,.0f} pixels, over the limit of {MAX_SIDE:,} a side. "
-            "Check its resolution, or cut it into parts."
+            f"{what} is {width:,.0f} x {height:,.0f} pixels, over the limit of {MAX_SIDE:,} "
+            "a side. Check its resolution, or cut it into parts."
         )
 
 
@@ -101,19 +104,26 @@ def load_scene(
     """
     from radioar_engine.formats import masks
 
+    _check_resolution(metres_per_pixel)
     if not isinstance(source, str | os.PathLike):
         return Scene(_as_mask(source) ^ invert, metres_per_pixel)
     path = Path(source)
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path of the scene.")
     if path.suffix.lower() in FOOTPRINT_SUFFIXES:
-        from radioar_engine.formats import geo
-
         if invert:
             raise InputError(f"--invert is for images. The footprints in {path} are the buildings.")
-        return geo.read_footprints(path, metres_per_pixel or 1.0)
-    if masks.is_geotiff(path):
-        from radioar_engine.formats import geo
+        scene: Scene = geo_module().read_footprints(path, metres_per_pixel or 1.0)
+    elif masks.is_geotiff(path):
+        scene = geo_module().read_geotiff(path, invert, metres_per_pixel)
+    else:
+        scene = Scene(masks.read_mask(path, invert), metres_per_pixel)
+    return scene
 
-        return geo.read_geotiff(path, invert, metres_per_pixel)
-    return Scene(masks.read_mask(path, invert), metres_per_pixel)
+
+def geo_module() -> ModuleType:
+    """`formats.geo`, or an error that names the extra to install."""
+    try:
+        return import_module("radioar_engine.formats.geo")
+    except ModuleNotFoundError as error:
+        raise InputError(missing_extra(error) or str(error)) from None

@@ -81,8 +81,8 @@ def check_site(site: Site, shape: tuple[int, int], units: Units, kind: str = "tr
     (x, y), (height, width) = site.pixel, shape
     if not (0 <= x < width and 0 <= y < height):
         raise InputError(
-            f"{site.label(kind)} is outside the scene. x is the column, 0 to {width - 1}, and y is the row, "
-            f"0 to {height - 1}, from the top left."
+            f"{site.label(kind)} is outside the scene. x is the column, 0 to {width - 1}, "
+            f"and y is the row, 0 to {height - 1}, from the top left."
         )
     checks = (
         ("height", site.height_m, units.tx_height_m, 1.0, "m"),

@@ -1,4 +1,4 @@
-"""Export a RadioAR checkpoint to a plan, check it against PyTorch, and build it for this machine."""
+"""Export a checkpoint to a plan, check it against PyTorch, and build it for this machine."""
 
 import time
 from argparse import Namespace

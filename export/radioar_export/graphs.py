@@ -67,7 +67,7 @@ def export(component: Component) -> ir.Model:
     for sample, axes in zip(samples, dynamic, strict=True):
         shapes[sample] = axes
     with _prepared(component):
-        traced = torch.export.export(component, tuple(samples), dynamic_shapes=shapes)
+        traced = torch.export.export(component, tuple(samples), dynamic_shapes=shapes)  # type: ignore[arg-type]
         program = torch.onnx.export(
             traced,
             input_names=list(component.inputs),

@@ -38,7 +38,7 @@ def unroll(plan: Plan, variant: Variant) -> ir.Model:
         else:
             constants.append(numpy_helper.from_array(np.zeros(view.shape, view.dtype), name))
 
-    opsets = {}
+    opsets: dict[str, onnx.OperatorSetIdProto] = {}
     for i, launch in enumerate(loop.launches):
         model = ir.to_proto(graph_io.load(plan, variant.graphs[launch.graph]))
         opsets |= {opset.domain: opset for opset in model.opset_import}

@@ -16,7 +16,8 @@ from radioar.model.network import RadioAR
 from radioar_calibration import measure
 from radioar_calibration.ranges import Scenes
 from radioar_engine import backends
-from radioar_engine.backends.tensorrt_builder import WORKSPACE_MB, Builder
+from radioar_engine.backends.base import WORKSPACE_MB
+from radioar_engine.backends.tensorrt_builder import Builder
 from radioar_engine.build import add_builds
 from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import Manifest, Precision, Reference, Variant
@@ -50,7 +51,7 @@ class Options:
 
 
 def export(load: Callable[[], RadioAR], output: PathLike, options: Options | None = None) -> None:
-    """Write the plan. The model is made by `load`, so that its memory can be freed before the checks."""
+    """Write the plan. `load` makes the model, so that its memory can be freed before the checks."""
     options = options or Options()
     with writing(output) as writer:
         _refuse_early(options)
@@ -134,7 +135,7 @@ def _scenes(size: int, count: int, data: PathLike | None) -> tuple[Scenes, Scene
 
 
 def _precisions(options: Options, small: bool) -> list[Precision]:
-    """FP16 travels to GPUs. FP32 serves CPUs and calibration, and is the safe choice behind FP16."""
+    """FP16 travels to GPUs. FP32 serves CPUs and calibration, and is FP16's safe fallback."""
     if options.choice.precision == "fp32":
         return ["fp32"]
     needs_fp32 = small or options.asks_for_int8 or not options.tensorrt_only
@@ -190,7 +191,7 @@ def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
 
 
 def _refuse_wrong(plan: Plan, options: Options) -> None:
-    """A lossy candidate may miss its budget. FP32, and the precision that was asked for, may not."""
+    """A lossy candidate may miss its budget. FP32, and the precision asked for, may not."""
     asked = options.choice.precision
     device = "cuda" if options.tensorrt_only or asked == "fp16" else "cpu"
     for variant in plan.manifest.variants:

@@ -13,10 +13,12 @@ def fold_transposes(model: ir.Model) -> ir.Model:
         if node.op_type == "Transpose" and (weight := constant_of(node.inputs[0])) is not None:
             order = list(node.attributes["perm"].as_ints())
 
-            def turn(weight: ir.TensorProtocol = weight, order: list[int] = order) -> ir.Tensor:
+            def turn(
+                weight: ir.TensorProtocol = weight, order: list[int] = order
+            ) -> ir.TensorProtocol:
                 return ir.Tensor(np.ascontiguousarray(weight.numpy().transpose(order)))
 
-            shape = ir.Shape([weight.shape[axis] for axis in order])
+            shape = ir.Shape([weight.shape.numpy()[axis] for axis in order])
             edit = Inserter(node)
             edit.replace(edit.constant(ir.LazyTensor(turn, weight.dtype, shape)))
     return tidy(model)

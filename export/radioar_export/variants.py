@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from radioar.model.components import components, scale_tables, to_half
+from radioar.model.components import Port, components, scale_tables, to_half
 from radioar.model.network import RadioAR
 from radioar_calibration import graph_io, int8, ranges
 from radioar_calibration.ranges import Scenes
@@ -55,25 +55,19 @@ def for_onnxruntime(model: RadioAR, precision: Precision, writer: PlanWriter) ->
     return _variant("onnxruntime", device, precision, parts, _tables(model, writer))
 
 
+def _specs(ports: dict[str, Port]) -> dict[str, Spec]:
+    return {
+        name: parse(Spec, {"dtype": str(dtype).removeprefix("torch."), "shape": [*shape]})
+        for name, (dtype, shape) in ports.items()
+    }
+
+
 def for_torch(model: RadioAR, precision: Precision, writer: PlanWriter) -> Variant:
     """The checkpoint's weights, which the back end puts in the model's own modules."""
     log.info("storing the weights for torch (%s)", precision)
     arrays = {PREFIX + n: writer.add_array(t.numpy()) for n, t in model.state_dict().items()}
     model = to_half(model) if precision == "fp16" else model
-    parts = {
-        name: Graph(
-            *(
-                {
-                    port: parse(
-                        Spec, {"dtype": str(dtype).removeprefix("torch."), "shape": [*shape]}
-                    )
-                    for port, (dtype, shape) in side.items()
-                }
-                for side in (component.inputs, component.outputs)
-            )
-        )
-        for name, component in components(model).items()
-    }
+    parts = {n: Graph(_specs(c.inputs), _specs(c.outputs)) for n, c in components(model).items()}
     device: DeviceKind = "cuda" if precision == "fp16" else "cpu"
     return _variant("torch", device, precision, parts, arrays | _tables(model, writer))
 

@@ -13,8 +13,8 @@ from radioar.model.walls import WallGate
 class ConditionEncoder(nn.Module):
     """Buildings [B or 1,1,H,W] and transmitters [B,2] (x, y) -> named tensors.
 
-    `context` [B,h,w,F] is read by the tokens at every scale. `embedding` [B,D] is the paper's s, and
-    `style` [B,6,D] its one shared AdaLN projection. Any others guide the decoder.
+    `context` [B,h,w,F] is read by the tokens at every scale. `embedding` [B,D] is the paper's s,
+    and `style` [B,6,D] its one shared AdaLN projection. Any others guide the decoder.
     """
 
     def __init__(self, config: Config) -> None:

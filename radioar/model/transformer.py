@@ -99,7 +99,7 @@ class Transformer(nn.Module):
     def all_scales(
         self, latents: Sequence[Tensor], context: Tensor, style: Tensor, downs: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Teacher forcing: every token map from the true sums before it, in one block-causal pass."""
+        """Teacher forcing: each token map from the true sums before it, in one causal pass."""
         parts = [
             self._tokens(latent, context, down, position)
             for latent, down, position in zip(latents, downs, self.positions, strict=True)

@@ -93,9 +93,8 @@ def cross_validate(
     cities, total = sorted({sample.city for sample in maps}), 0.0
     for fold in range(folds):
         held = cities[fold::folds]
-        fitted = fit(
-            *([m for m in part if m.city not in held] for part in (maps, others)), steps=steps
-        )
+        main, extra = ([m for m in part if m.city not in held] for part in (maps, others))
+        fitted = fit(main, extra, steps)
         scored = [m for m in maps if m.city in held]
         total += rmse(fitted, scored) ** 2 * len(scored)
     return float(np.sqrt(total / len(maps)))

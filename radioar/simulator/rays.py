@@ -152,8 +152,8 @@ def _visible(world: _World, x: float, y: float) -> Floats:
         distance, wall = _hit(world, x, y, math.cos(i * _TAU / rays), math.sin(i * _TAU / rays))
         reach[i] = distance + 1.0 if wall >= 0 else 1e9  # a wall's own pixels count as lit
     visible = np.zeros(world.open.shape, np.float32)
-    for row in range(visible.shape[0]):
-        for column in range(visible.shape[1]):
+    for row in range(world.open.shape[0]):
+        for column in range(world.open.shape[1]):
             distance = math.hypot(column - x, row - y)
             centre = math.atan2(row - y, column - x) * rays / _TAU + rays + 0.5
             spread = rays / _TAU / max(distance, 1.0) / 3

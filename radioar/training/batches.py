@@ -22,7 +22,7 @@ def to_tensors(sample: Sample, size: int) -> tuple[Tensor, Tensor]:
 
 
 class Examples(Dataset[tuple[Tensor, Tensor, bool]]):
-    """The n-th example of an endless run: condition, levels, and whether a teacher must label it."""
+    """The n-th example of an endless run: condition, levels, and if a teacher must label it."""
 
     def __init__(self, maps: Maps, size: int, seed: int, *, taught: bool) -> None:
         self._maps, self._size, self._seed, self._taught = maps, size, seed, taught

@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,10 @@ class Muon(torch.optim.AdamW):
         trained = [p for p in parameters if p.requires_grad]
         self._matrices = [p for p in trained if p.ndim > 1 and min(len(p), p[0].numel()) >= 8]
         rest = [p for p in trained if not any(p is m for m in self._matrices)]
-        groups = [{"params": self._matrices, "weight_decay": decay}, {"params": rest}]
+        groups: list[dict[str, Any]] = [
+            {"params": self._matrices, "weight_decay": decay},
+            {"params": rest},
+        ]
         super().__init__(groups, lr=lr, betas=(0.9, 0.98), weight_decay=0.0)
 
     @torch.no_grad()

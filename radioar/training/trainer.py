@@ -120,7 +120,7 @@ class Trainer:
             )
 
     def _run_stage(self, name: str, stage: Stage, first: int, start: int) -> None:
-        """Steps count on across stages: this one's begin at `first`, and `start` is the next due."""
+        """Steps count on across stages: this one's begin at `first`, and `start` is due next."""
         accelerator, recipe, end = self._accelerator, self._recipe, first + self._recipe.steps
         if recipe.freeze_gate and self._model.encoder.gate:
             self._model.encoder.gate.requires_grad_(False)

@@ -20,6 +20,7 @@ Positions = NDArray[np.int32]  # [T,2]: x, y
 
 PLATFORM = f"{platform.system()} {platform.machine()}"
 GPU_BATCH = 64  # the most transmitters in one launch of a small model
+WORKSPACE_MB = 1024  # uncapped, the builder takes all of a GPU's memory: on Jetson, the host's too
 
 
 class Executor(Protocol):
@@ -33,6 +34,7 @@ class Runner(Protocol):
     """An executor with its memory: `HostRunner` or `CudaRunner`. One thread at a time."""
 
     batches: tuple[int, ...]  # counts of transmitters that each take a different path
+    busy_s: float  # the time so far that runs of one map have spent in the library
 
     def run(self, buildings: Mask, tx: Positions, out: Floats) -> None:
         """Fill `out` [T,S,S] with path gains in dB."""

@@ -87,7 +87,7 @@ class Context:
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]:
         address = int(self._own("cuMemFreeHost", call("cuMemHostAlloc", size, 0)))
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def event(self) -> Any:
         flags = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING

@@ -1,5 +1,6 @@
 """Replays the loop on a GPU: warm up, allocate and capture at load, and only launch afterwards."""
 
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ def capture_graph(context: Context, enqueue: Call) -> Replay:
 
 
 def no_capture(context: Context, enqueue: Call) -> Replay:
-    """For a library that allocates as it runs. It works on our stream, in step with the caller's."""
+    """For a library that allocates as it runs. It uses our stream, in step with the caller's."""
     event = context.event()
 
     def replay(stream: int) -> None:
@@ -61,6 +62,7 @@ class CudaRunner:
         self._loops = {size: checked_schedule(plan, variant, size) for size in self.batches}
         self._calls: dict[int, list[Call]] = {}
         self._replays: dict[int, Replay] = {}
+        self.busy_s = 0.0
         self._context = context = Context(gpu)
         self._done = None  # the end of the latest run, on whichever stream it was
         try:
@@ -72,7 +74,7 @@ class CudaRunner:
                 for size, loop in self._loops.items():
                     self._calls[size] = [executor.bind(each, self._base) for each in loop.launches]
                     enqueue = partial(_run_all, self._calls[size])
-                    enqueue()  # libraries finish their set-up in a first run, which cannot be captured
+                    enqueue()  # libraries set up in a first run, which cannot be captured
                     call("cuStreamSynchronize", context.stream)
                     self._replays[size] = capture(context, enqueue)
         except BaseException:
@@ -112,11 +114,13 @@ class CudaRunner:
             for start, used, size, at in self._chunks(len(tx)):
                 self._tx[:used], self._tx[used:size] = tx[start : start + used], 0
                 length = at["tx"] - at["buildings"] + 8 * size
+                started = time.perf_counter()
                 call("cuMemcpyHtoDAsync", at["buildings"], staged.ctypes.data, length, stream)
                 self._replays[size](stream)
                 maps = self._gain_db[:used]
                 call("cuMemcpyDtoHAsync", maps.ctypes.data, at["gain_db"], maps.nbytes, stream)
                 call("cuStreamSynchronize", stream)
+                self.busy_s += time.perf_counter() - started
                 out[start : start + used] = maps
 
     def run_on_device(self, buildings: Any, tx: Any, out: Any, stream: int | None) -> None:

@@ -1,5 +1,6 @@
 """Replays the loop in host memory."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,7 +28,7 @@ class _Lane:
         self._tx, self._gain_db = (self._array(loop.named[name])[0] for name in ("tx", "gain_db"))
         base = self._block.ctypes.data
         self.calls = [(launch.label, executor.bind(launch, base)) for launch in loop.launches]
-        self._scene_done = False
+        self._scene_done, self.busy_s = False, 0.0
 
     def _array(self, view: View) -> NDArray[Any]:
         return np.ndarray(view.shape, view.dtype, self._block.data, view.offset)
@@ -36,10 +37,11 @@ class _Lane:
         if not (self._scene_done and np.array_equal(buildings, self._buildings)):
             self._scene_done, self._buildings[...] = False, buildings
         for i in indices:
-            self._tx[:] = tx[i]
+            self._tx[:], started = tx[i], time.perf_counter()
             for label, call in self.calls:
                 if label != "scene" or not self._scene_done:  # it depends on the buildings alone
                     call()
+            self.busy_s += time.perf_counter() - started
             self._scene_done, out[i] = True, self._gain_db
 
 
@@ -57,11 +59,13 @@ class HostRunner:
         self._lanes = [_Lane(plan, self._loop, load(threads))]
         self._workers = threads if plan.small else 1
         self.batches: tuple[int, ...] = (1,)
+        self.busy_s = 0.0
 
     def run(self, buildings: Mask, tx: Positions, out: Floats) -> None:
         indices = iter(range(len(tx)))
         if self._workers == 1 or len(tx) < self._workers:
             self._lanes[0].run(buildings, tx, out, indices)
+            self.busy_s = self._lanes[0].busy_s
             return
         if len(self._lanes) == 1:
             single = self._load(1)

@@ -34,7 +34,7 @@ class Engines:
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if not self._library.rtx:
             return engine.create_execution_context(strategy)
-        # By default it starts on generic kernels and swaps later, which a captured graph would miss.
+        # By default it starts on generic kernels and swaps later, which a captured graph misses.
         config = engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(strategy)
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER

@@ -10,15 +10,13 @@ from radioar.errors import BackendError, InputError
 from radioar.files import atomic
 from radioar_engine import cache, memory
 from radioar_engine.backends import tensorrt_library
-from radioar_engine.backends.base import GPU_BATCH, checked_schedule
+from radioar_engine.backends.base import GPU_BATCH, WORKSPACE_MB, checked_schedule
 from radioar_engine.backends.tensorrt_library import Library
 from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import WEIGHTS, Blob, Build, Graph, Variant
 from radioar_engine.plan.writer import PlanWriter
 
 log = logging.getLogger(__name__)
-
-WORKSPACE_MB = 1024  # uncapped, the builder takes all of a GPU's memory: on Jetson, the host's too
 
 
 def build_bytes(graph: Graph, workspace: int, *, on_gpu: bool, shared: bool) -> tuple[int, int]:

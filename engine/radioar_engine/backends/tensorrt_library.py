@@ -37,7 +37,7 @@ class Library:
         self.logger, self._errors = Logger(), errors
 
     def check(self, result: Any, action: str) -> Any:
-        """TensorRT reports failure by returning None or False, and gives the cause to the logger."""
+        """TensorRT returns None or False on failure, and gives the cause to the logger."""
         if result is None or result is False:
             cause = self._errors[-1] if self._errors else "it gave no reason"
             raise BackendError(f"TensorRT could not {action}: {cause}")
@@ -45,7 +45,7 @@ class Library:
         return result
 
     def target(self, gpu: "Gpu | str") -> Target:
-        """TensorRT tunes for one GPU. TensorRT-RTX builds for an architecture, and tunes at load."""
+        """TensorRT tunes for one GPU. TensorRT-RTX builds for an architecture."""
         device = gpu if isinstance(gpu, str) else gpu.architecture if self.rtx else str(gpu)
         return Target("tensorrt", f"{self._name} {self.version}", PLATFORM, device)
 

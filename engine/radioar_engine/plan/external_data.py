@@ -1,8 +1,8 @@
 """Checks that an ONNX graph names no file but the plan, before any library parses it.
 
-A tensor names its file in a {key: "location", value: path} message, and tensors nest in many places.
-So this follows the bytes "location" down through protobuf's wire format, wherever they occur. It
-needs neither the schema nor the `onnx` package, which a plain install does not have.
+A tensor names its file in a {key: "location", value: path} message, and tensors nest in many
+places. So this follows the bytes "location" down through protobuf's wire format, wherever they
+occur. It needs neither the schema nor the `onnx` package, which a plain install does not have.
 """
 
 from collections.abc import Iterator

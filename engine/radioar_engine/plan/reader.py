@@ -40,7 +40,7 @@ SMALL_MODEL = 20_000_000
 
 
 class Plan:
-    """A plan file's manifest, and checked access to its contents. The default is the bundled one."""
+    """A plan's manifest, and checked access to its contents. By default, the bundled plan."""
 
     def __init__(self, path: PathLike | None = None) -> None:
         self.path = Path(BUNDLED if path is None else path)

@@ -1,0 +1,3 @@
+from radioar_engine.cli import main
+
+raise SystemExit(main())

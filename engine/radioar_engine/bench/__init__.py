@@ -1,0 +1,6 @@
+"""Times a plan, and guards its latency and its answers against a saved baseline."""
+
+from radioar_engine.bench.baseline import regressions, save_baseline
+from radioar_engine.bench.timing import Measurement, measure
+
+__all__ = ["Measurement", "measure", "regressions", "save_baseline"]

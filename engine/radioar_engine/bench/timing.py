@@ -1,0 +1,188 @@
+"""One measurement of a plan, from the mask going in to the dB map coming out."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from radioar import layouts
+from radioar.errors import BackendError
+from radioar.files import PathLike
+from radioar.metrics import rms_db
+from radioar_engine import memory
+from radioar_engine.backends.base import PLATFORM, cpu_name
+from radioar_engine.describe import RANDOM_WEIGHTS
+from radioar_engine.engine import Engine
+from radioar_engine.session import Choice, Session
+
+BATCH = 64
+SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    model: str
+    random_weights: bool
+    variant: str
+    library: str
+    hardware: str
+    threads: int
+    calls: int
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    maps_per_s: float  # one map a call, each in a new scene
+    batched_maps_per_s: float | None  # BATCH transmitters in one scene; small models only
+    load_ms: float
+    peak_memory_mb: float  # of the whole process
+    error_db: float  # the worst of every timed call, RMS off PyTorch
+    outside_graphs_ms: float
+    breakdown_ms: dict[str, dict[str, float]]  # for each variant, each launch
+
+
+def percentiles(seconds: Sequence[float]) -> dict[str, float]:
+    return {f"p{share}_ms": 1000 * float(np.percentile(seconds, share)) for share in (50, 95, 99)}
+
+
+def timed(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def repeat(call: Callable[[], float], seconds: float, least: int = 3) -> list[float]:
+    end, times = time.perf_counter() + seconds, list[float]()
+    while len(times) < least or time.perf_counter() < end:
+        times.append(call())
+    return times
+
+
+def hardware(session: Session) -> str:
+    gpu = f"{session.backend.target.device}, " * (session.backend.device == "cuda")
+    return f"{gpu}{cpu_name()}, {PLATFORM}"
+
+
+class CheckedCalls:
+    """Times `predict` on the plan's reference scenes in turn. A wrong answer raises."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.worst_db = engine, 0.0
+        with engine.session() as session:
+            self._cases, self._variant = cycle(session.plan.references()), session.variant
+
+    def __call__(self) -> float:
+        buildings, tx, expected_db = next(self._cases)
+        started = time.perf_counter()
+        gain_db = self._engine.predict(buildings, tx).path_gain_db
+        seconds = time.perf_counter() - started
+        self.check(rms_db(expected_db, gain_db))
+        return seconds
+
+    def check(self, error_db: float) -> None:
+        self.worst_db = max(self.worst_db, error_db)
+        if error_db > self._variant.tolerance_db:
+            raise BackendError(
+                f"{self._variant.name} was {error_db:.3g} dB RMS off the PyTorch reference, so no "
+                "time is reported. Run `radioar-engine verify`."
+            )
+
+
+def measure(plan: PathLike | None = None, seconds: float = SECONDS, **choice: Any) -> Measurement:
+    """Load a plan and time it for about `seconds`. `choice` is `Engine`'s keyword arguments."""
+    started = time.perf_counter()
+    with Engine(plan, **choice) as engine:
+        load_ms, call = 1000 * (time.perf_counter() - started), CheckedCalls(engine)
+        times = repeat(call, seconds * 0.6)
+        with engine.session() as session:
+            small, variant = session.plan.small, session.variant
+        batched = _batched(engine, call, seconds * 0.2) if small else None
+        peak = memory.peak_bytes()
+        outside_ms = _outside_graphs_ms(engine, call, seconds * 0.1 if small else 0)
+        with engine.session() as session:
+            breakdown = {variant.name: _breakdown(session, seconds * 0.05)}
+            # Joined graphs have no seams between components, so their source is timed as well.
+            wanted = Choice(variant.runtime, variant.device, "fp32")
+            for source in session.plan.manifest.variants if "map" in variant.graphs else ():
+                if wanted.admits(source) and "encoder" in source.graphs:
+                    with Session(session.plan, session.backend, source, session.threads) as other:
+                        other.prove(session.plan.references()[:1])
+                        breakdown[source.name] = _breakdown(other, seconds * 0.05)
+        return Measurement(
+            model=engine.source.model,
+            random_weights=engine.source.random_weights,
+            variant=variant.name,
+            library=session.backend.target.library,
+            hardware=hardware(session),
+            threads=session.threads,
+            calls=len(times),
+            **percentiles(times),
+            maps_per_s=len(times) / sum(times),
+            batched_maps_per_s=batched,
+            load_ms=load_ms,
+            peak_memory_mb=peak / 1e6,
+            error_db=call.worst_db,
+            outside_graphs_ms=outside_ms,
+            breakdown_ms=breakdown,
+        )
+
+
+def _batched(engine: Engine, checked: CheckedCalls, seconds: float) -> float:
+    with engine.session() as session:
+        buildings, tx, expected_db = session.plan.references()[0]
+    rng = np.random.default_rng(0)
+    sites = [tx, *(layouts.place_transmitter(buildings, rng) for _ in range(BATCH - 2)), tx]
+
+    def call() -> float:
+        started = time.perf_counter()
+        gain_db = engine.predict(buildings, sites).path_gain_db
+        seconds = time.perf_counter() - started
+        checked.check(rms_db(expected_db, gain_db[[0, -1]]))
+        return seconds
+
+    return BATCH / float(np.median(repeat(call, seconds)))
+
+
+def _outside_graphs_ms(engine: Engine, call: CheckedCalls, seconds: float) -> float:
+    """Each call's time, less the time that its runner spent inside the library."""
+    with engine.session() as session:
+        runner = session.runner
+
+    def outside() -> float:
+        before = runner.busy_s
+        return call() - (runner.busy_s - before)
+
+    return 1000 * float(np.median(repeat(outside, seconds, least=1)))
+
+
+def _breakdown(session: Session, seconds: float) -> dict[str, float]:
+    steps, rounds = session.runner.steps(), []
+
+    def one_round() -> float:
+        rounds.append([timed(step) for _, step in steps])
+        return sum(rounds[-1])
+
+    repeat(one_round, seconds, least=1)
+    return dict(
+        zip((label for label, _ in steps), (1000 * np.median(rounds, 0)).tolist(), strict=True)
+    )
+
+
+def in_words(m: Measurement) -> str:
+    batched = (
+        f"; {m.batched_maps_per_s:,.0f} with {BATCH} in a scene" if m.batched_maps_per_s else ""
+    )
+    lines = [
+        *([RANDOM_WEIGHTS] if m.random_weights else []),
+        f"{m.model}, {m.variant}: {m.library}, {m.threads} threads, {m.hardware}",
+        f"latency   p50 {m.p50_ms:,.2f} ms, p95 {m.p95_ms:,.2f}, p99 {m.p99_ms:,.2f}, over "
+        f"{m.calls} calls; {m.outside_graphs_ms:.2f} ms is outside the graphs",
+        f"maps/s    {m.maps_per_s:,.4g}{batched}",
+        f"load      {m.load_ms:,.0f} ms; peak memory {m.peak_memory_mb:,.0f} MB",
+        f"error     {m.error_db:.2g} dB RMS off PyTorch, at worst",
+    ]
+    for variant, launches in m.breakdown_ms.items():
+        lines += [f"{variant}:", *(f"  {label:14}{ms:10,.2f} ms" for label, ms in launches.items())]
+    return "\n".join(lines)

@@ -1,0 +1,123 @@
+"""radioar-engine run."""
+
+import json
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from radioar.errors import InputError
+from radioar.files import refuse_overwrite
+from radioar_engine import Report, Scene, Site, load_scene
+from radioar_engine.cli import options
+from radioar_engine.example import example
+from radioar_engine.formats import outputs
+from radioar_engine.report import QUANTITIES
+from radioar_engine.sites import check_site
+
+_QUICK = 50  # sites that need no progress bar
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.set_defaults(handler=_run)
+    options.add_plan(parser)
+    add = parser.add_argument
+    add("--buildings", type=Path, help="a mask, GeoTIFF or footprints (default: an example)")
+    add(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="[QUANTITY=]FILE",
+        help=".npy, .png, .tif, .csv or .json; repeat for more",
+    )
+    add("--quantity", choices=QUANTITIES, default="gain", help="for outputs that name none")
+    add("--json", action="store_true", help="print the summary as JSON")
+    options.add_planning(parser)
+    add = parser.add_argument_group("points to read values at").add_argument
+    add("--at", type=options.pair, action="append", default=[], metavar="X,Y")
+    add("--at-lonlat", type=options.pair, action="append", default=[], metavar="LON,LAT")
+    add("--points", type=Path, help="a CSV or GeoJSON, as for --sites")
+    options.add_choice(parser)
+
+
+def _outputs(args: Namespace) -> list[tuple[Path, str]]:
+    wanted = []
+    for text in args.output:
+        name, _, path = text.partition("=")
+        if path and name not in QUANTITIES and name.isalpha():
+            outputs.check(path, name)  # a misspelt quantity must not become a file's name
+        wanted.append(
+            (Path(path), name) if path and name.isalpha() else (Path(text), args.quantity)
+        )
+    paths = [path for path, _ in wanted]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise InputError("Two outputs have the same path. Give each its own name.")
+    refuse_overwrite(paths, [args.buildings, args.plan, args.points, *args.sites])
+    return wanted
+
+
+def _scene(args: Namespace) -> tuple[Scene, list[Site]]:
+    if args.buildings is None:
+        town, middle = example()
+        scene = load_scene(town.buildings, metres_per_pixel=args.metres_per_pixel)
+        return scene, options.transmitters(args, scene, default=lambda: [Site(*middle)])
+    scene = load_scene(args.buildings, invert=args.invert, metres_per_pixel=args.metres_per_pixel)
+    return scene, options.transmitters(args, scene)
+
+
+@contextmanager
+def _progress(count: int, quick: bool) -> Iterator[Callable[[int], object] | None]:
+    if quick:  # importing the bar takes longer than such a job
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=count, desc="sites", delay=1, leave=False) as bar:
+        yield bar.update
+
+
+def _run(args: Namespace) -> None:
+    wanted = _outputs(args)
+    scene, sites = _scene(args)
+    points = options.places(scene, args.at, args.at_lonlat, [args.points] if args.points else [])
+    for path, quantity in wanted:
+        outputs.check(path, quantity, scene)
+    with options.engine(args, remember_check=True) as engine:
+        for point in points:
+            check_site(point, scene.shape, engine.source.units, "point")
+        quick = len(sites) == 1 or (len(sites) < _QUICK and args.plan is None)
+        with _progress(len(sites), quick) as progress:
+            result = engine.predict(scene, sites, progress=progress)
+    report = Report(result, points=points, **options.report_settings(args))
+    for path, quantity in wanted:
+        report.save(path, quantity)
+    print(json.dumps(report.summary(), indent=2) if args.json else _in_words(report, wanted))
+
+
+def _in_words(report: Report, written: list[tuple[Path, str]]) -> str:
+    result, source = report.result, report.result.source
+    (height, width), count = result.scene.shape, len(result.sites)
+    lines = [
+        report.warning,
+        f"{source}: {count} "
+        f"transmitter{'s' * (count > 1)} on {width} x {height} pixels "
+        f"in {result.latency_ms:,.1f} ms",
+        str(source.units),
+        f"{result.coverage(report.threshold_dbm):.1%} of the outdoor area gets "
+        f"{report.threshold_dbm:g} dBm or more",
+    ]
+    if continued := result.continued().mean():
+        lines.append(f"{continued:.1%} of the scene is beyond every window, and was continued")
+    for row in report.at_points():
+        lines.append(
+            f"at {row['x']},{row['y']}{row['name'] and ' ' + repr(row['name'])}: "
+            f"gain {row['path_gain_db']} dB, RSS {row['rss_dbm']} dBm, SINR {row['sinr_db']} dB, "
+            f"server {row['best_server']}"
+            + "".join(f", {note}" for note in ("indoor", "continued") if row[note])
+        )
+    for path, name in written:
+        tabular, quantity = path.suffix.lower() in (".csv", ".json"), QUANTITIES[name]
+        lines.append(f"wrote {path}" + ("" if tabular else f": {quantity.title} ({quantity.unit})"))
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,47 @@
+"""radioar-engine serve."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from radioar.console import positive
+from radioar.errors import InputError
+from radioar_engine.cli import options
+from radioar_engine.describe import RANDOM_WEIGHTS
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.set_defaults(handler=_serve)
+    options.add_plan(parser)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="any but loopback needs a token (default: 127.0.0.1)")
+    add("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    add("--token-file", type=Path, help="holds the bearer token (default: $RADIOAR_TOKEN)")
+    add("--max-queue", type=positive(int), default=32, help="requests at once (default: 32)")
+    add("--max-request-mb", type=positive(int), default=32, help="default: 32")
+    options.add_choice(parser)
+
+
+def _serve(args: Namespace) -> None:
+    import asyncio
+
+    from radioar_engine.serve.app import Server, Settings
+
+    token = os.environ.get("RADIOAR_TOKEN", "").strip()
+    if args.token_file:
+        token = args.token_file.read_text("utf-8-sig", "replace").strip()
+    if (args.token_file or token) and not (token and token.isascii() and token.isprintable()):
+        raise InputError("The token must be one line of ASCII text.")
+    settings = Settings(args.host, args.port, token or None, args.max_queue, args.max_request_mb)
+    with options.engine(args) as engine:
+        source = engine.source
+
+        def announce(address: str) -> None:
+            print(
+                f"{source} at {address}",
+                flush=True,
+            )
+            if source.random_weights:
+                print(RANDOM_WEIGHTS, flush=True)
+
+        asyncio.run(Server(engine, settings).run(announce))

@@ -1,0 +1,76 @@
+"""radioar-engine sweep."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from pathlib import Path
+
+from radioar.console import positive
+from radioar.errors import InputError
+from radioar_engine import load_scene
+from radioar_engine.cli import options
+from radioar_engine.describe import RANDOM_WEIGHTS
+from radioar_engine.formats import outputs
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import blobs
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.set_defaults(handler=_sweep)
+    add = parser.add_argument
+    add("scenes", type=Path, nargs="+", help="scene files, or folders; NAME.csv holds NAME's sites")
+    add("-o", "--output", type=Path, required=True, help="a new folder, or one to resume")
+    add(
+        "--write",
+        action="append",
+        metavar="QUANTITY.FORMAT",
+        help="besides summary.json, e.g. sinr.tif; repeat for more (default: gain.npy)",
+    )
+    add("--ray", nargs="?", const="local", metavar="ADDRESS", help="default: a local instance")
+    add("--workers", type=positive(int), help="on Ray (default: one for each GPU, or each core)")
+    options.add_plan(parser)
+    options.add_planning(parser)
+    options.add_choice(parser)
+
+
+def _sweep(args: Namespace) -> None:
+    from radioar_engine.sweep import driver, jobs
+
+    files = {name: Path(name).stem for name in args.write or ["gain.npy"]} | {
+        "summary.json": "gain"
+    }
+    for name, quantity in files.items():
+        outputs.check(name, quantity)
+        if Path(name).name != name:
+            raise InputError(f"--write takes a name such as sinr.png, not the path {name}.")
+    if args.output.resolve() in (path.resolve() for path in args.scenes):
+        raise InputError(f"{args.output} holds the scenes. Sweep into another folder.")
+    sources, settings, plan = jobs.find(args.scenes), options.report_settings(args), Plan(args.plan)
+    shared = {path.resolve() for path in args.sites}
+    sources = {name: each for name, each in sources.items() if each.scene.resolve() not in shared}
+
+    def load(name: str, source: jobs.Source) -> jobs.Job:
+        scene = load_scene(source.scene, invert=args.invert, metres_per_pixel=args.metres_per_pixel)
+        sites = options.transmitters(
+            args, scene, lambda: options.places(scene, [], [], source.site_files)
+        )
+        return jobs.Job(name, scene, sites, settings, files)
+
+    with ExitStack() as stack:
+        if args.ray:
+            from radioar_engine.sweep.cluster import on_ray
+
+            execute = stack.enter_context(
+                on_ray(args.ray, plan, options.choice(args), args.workers)
+            )
+        else:
+            execute = driver.locally(stack.enter_context(options.engine(args)))
+        model = repr([args.precision, *(blob.sha256 for blob in blobs(plan.manifest.variants))])
+        outcome = driver.sweep(sources, load, execute, args.output, model)
+    if not plan.manifest.trained:
+        print(RANDOM_WEIGHTS)
+    print(
+        f"{args.output}: {outcome.done} done, {outcome.kept} done before, "
+        f"{len(outcome.failures)} failed"
+    )
+    if outcome.failures:
+        raise InputError(f"Some scenes failed. {args.output / driver.FAILURES} gives each cause.")

@@ -1,0 +1,165 @@
+"""Writes a report as NumPy, PNG, GeoTIFF, CSV or JSON. No file is ever left partial."""
+
+import csv
+import json
+import math
+import shutil
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radioar.errors import InputError
+from radioar.files import PathLike, atomic
+from radioar_engine import memory
+from radioar_engine.report import QUANTITIES, Report
+from radioar_engine.scene import Scene, geo_module
+
+
+def check(path: PathLike, quantity: str, scene: Scene | None = None) -> None:
+    """Refuse what `save` would, before any map is computed."""
+    writer = _WRITERS.get(Path(path).suffix.lower())
+    if quantity not in QUANTITIES:
+        raise InputError(f"There is no quantity {quantity!r}. Choose from {', '.join(QUANTITIES)}.")
+    if writer is None:
+        raise InputError(f"Cannot tell the format of {path}. End it in {', '.join(_WRITERS)}.")
+    if writer is _geotiff and scene and not scene.georeference:
+        raise InputError(
+            f"{path} would be a GeoTIFF, which needs a georeferenced scene: footprints or a "
+            "GeoTIFF. For a plain mask, write .npy or .png."
+        )
+
+
+def save(report: Report, path: PathLike, quantity: str) -> None:
+    check(path, quantity, report.result.scene)
+    with atomic(path, sync=False) as scratch:
+        _WRITERS[Path(path).suffix.lower()](report, quantity, scratch)
+
+
+def _planes(report: Report, name: str, path: Path) -> tuple[list[str], Iterable[NDArray[Any]]]:
+    """The names and planes of an array file: one for each site, where the quantity has that."""
+    quantity = QUANTITIES[name]
+    if quantity.by_site is None:
+        return [quantity.title], [quantity.whole(report)]
+    size = 4 * len(report.result.sites) * math.prod(report.result.scene.shape)
+    if size > shutil.disk_usage(path.parent).free:
+        raise InputError(
+            f"A {name} map for each site takes {memory.size_text(size)}, more than the disk has "
+            "free. Write sinr, server or a plot, which are one map for all sites."
+        )
+    return [f"{quantity.title}, {site}" for site in report.site_names], quantity.by_site(report)
+
+
+def _tags(report: Report, name: str) -> dict[str, str]:
+    quantity, source = QUANTITIES[name], report.result.source
+    tags = {
+        "Title": f"{quantity.title} ({quantity.unit})",
+        "Description": f"RadioAR {source.model}: {source.units}",
+        "Warning": report.warning,
+    }
+    return {key: text for key, text in tags.items() if text}
+
+
+def _npy(report: Report, name: str, path: Path) -> None:
+    """A plane at a time. The header is a Python literal, so it can carry a warning as a comment."""
+    quantity, (names, planes) = QUANTITIES[name], _planes(report, name, path)
+    shape = (*([len(names)] if quantity.by_site else []), *report.result.scene.shape)
+    header = repr({"descr": np.dtype(quantity.dtype).str, "fortran_order": False, "shape": shape})
+    header += report.warning and f" # {report.warning}"
+    header += " " * (-(len(header) + 11) % 64) + "\n"
+    with path.open("wb") as file:
+        file.write(np.lib.format.magic(1, 0) + struct.pack("<H", len(header)) + header.encode())
+        for plane in planes:
+            file.write(np.ascontiguousarray(plane, quantity.dtype).data)
+
+
+def _png(report: Report, name: str, path: Path) -> None:
+    if name != "grey":
+        from radioar_engine.formats.plot import plot
+
+        plot(report, name).savefig(path, format="png", metadata=_tags(report, name))
+        return
+    from PIL import Image, PngImagePlugin
+
+    notes = PngImagePlugin.PngInfo()
+    for key, text in _tags(report, name).items():
+        notes.add_text(key, text)
+    Image.fromarray(QUANTITIES[name].whole(report)).save(path, "PNG", pnginfo=notes)
+
+
+def _geotiff(report: Report, name: str, path: Path) -> None:
+    quantity, (names, planes) = QUANTITIES[name], _planes(report, name, path)
+    geo_module().write_geotiff(
+        path, report.result.scene, planes, names, quantity.dtype, quantity.unit, _tags(report, name)
+    )
+
+
+def _json(report: Report, name: str, path: Path) -> None:
+    path.write_text(json.dumps(report.summary(), indent=2) + "\n")
+
+
+def _csv(report: Report, name: str, path: Path) -> None:
+    """Every quantity: at the report's points, or else at every cell."""
+    place = report.result.scene.georeference
+    # With the byte-order mark, Excel reads names as UTF-8.
+    plain = all(
+        text.isascii()
+        for text in [*report.site_names, *(getattr(p, "name", "") for p in report.points)]
+    )
+    with path.open("w", newline="", encoding="ascii" if plain else "utf-8-sig") as file:
+        writer = csv.writer(file)
+        for i, columns in enumerate(_at_points(report) if len(report.points) else _by_row(report)):
+            if place:
+                lonlat = geo_module().to_lonlat(
+                    place, np.array(columns["x"]), np.array(columns["y"])
+                )
+                columns["lon"], columns["lat"] = np.round(lonlat, 7).tolist()
+            if report.warning:
+                columns["warning"] = [report.warning] * len(columns["x"])
+            if not i:
+                writer.writerow(columns)
+            writer.writerows(zip(*columns.values(), strict=True))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{name}" if name.lstrip().startswith(tuple("=+-@")) or name[:1].isspace() else name
+
+
+def _at_points(report: Report) -> Iterator[dict[str, list[Any]]]:
+    rows = report.at_points()
+    cell: dict[type, Callable[[Any], object]] = {str: _as_text, bool: int, int: int, float: float}
+    yield {key: [cell[type(row[key])](row[key]) for row in rows] for key in rows[0]}
+
+
+def _by_row(report: Report) -> Iterator[dict[str, list[Any]]]:
+    result = report.result
+    servers, continued = result.best_server(**report.receiver), result.continued()
+    rss_dbm, sinr_db = result.best_rss_dbm(), result.sinr_db(**report.receiver)
+    # With no noise to speak of, a cell names its strongest site even where none serves it.
+    powers = result.powers_dbm()[result.best_server(bandwidth_hz=1)]
+    names = np.array([*map(_as_text, report.site_names), ""], object)
+    for y, indoor in enumerate(result.scene.buildings):
+        values = np.array([rss_dbm[y] - powers[y], rss_dbm[y], sinr_db[y]], float).round(2).tolist()
+        yield {
+            "x": list(range(len(indoor))),
+            "y": [y] * len(indoor),
+            "indoor": indoor.view(np.uint8).tolist(),
+            "continued": continued[y].view(np.uint8).tolist(),
+            "best_server": servers[y].tolist(),
+            "server_name": names[servers[y]].tolist(),
+            **dict(zip(("path_gain_db", "rss_dbm", "sinr_db"), values, strict=True)),
+        }
+
+
+_WRITERS: dict[str, Callable[[Report, str, Path], None]] = {
+    ".npy": _npy,
+    ".png": _png,
+    ".tif": _geotiff,
+    ".tiff": _geotiff,
+    ".csv": _csv,
+    ".json": _json,
+}

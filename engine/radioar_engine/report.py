@@ -1,0 +1,167 @@
+"""A result together with the planner's settings: the quantities to write, and their summary."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radioar.errors import InputError
+from radioar.files import PathLike
+from radioar_engine.describe import RANDOM_WEIGHTS
+from radioar_engine.result import BANDWIDTH_HZ, Result, noise_dbm
+from radioar_engine.sites import Site, as_sites
+
+THRESHOLD_DBM = -95.0
+
+
+class Quantity(NamedTuple):
+    title: str
+    unit: str
+    dtype: str
+    whole: Callable[["Report"], NDArray[Any]]  # [H,W]
+    by_site: Callable[["Report"], Iterable[NDArray[Any]]] | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`points` are places to read values at. Coverage counts cells at `threshold_dbm` or above."""
+
+    result: Result
+    bandwidth_hz: float = BANDWIDTH_HZ
+    noise_figure_db: float = 0.0
+    threshold_dbm: float = THRESHOLD_DBM
+    sinr_threshold_db: float = 0.0
+    points: Sequence[Site | Sequence[float]] = ()
+
+    def __post_init__(self) -> None:
+        noise_dbm(**self.receiver)
+        if not abs(self.threshold_dbm) + abs(self.sinr_threshold_db) < 1000:
+            raise InputError("The thresholds must be finite numbers of dBm and dB.")
+
+    @property
+    def receiver(self) -> dict[str, float]:
+        return {"bandwidth_hz": self.bandwidth_hz, "noise_figure_db": self.noise_figure_db}
+
+    @property
+    def site_names(self) -> list[str]:
+        return [site.name or f"site {i}" for i, site in enumerate(self.result.sites)]
+
+    @property
+    def warning(self) -> str:
+        return RANDOM_WEIGHTS if self.result.source.random_weights else ""
+
+    def save(self, path: PathLike, quantity: str = "gain") -> None:
+        """Write one of `QUANTITIES` as .npy, .png (a plot) or .tif, or all as .csv or .json."""
+        from radioar_engine.formats.outputs import save
+
+        save(self, path, quantity)
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data, with each figure's unit in its name."""
+        result, source = self.result, self.result.source
+        (height, width), place = result.scene.shape, result.scene.georeference
+        sinr_db = result.sinr_db(**self.receiver)
+        servers = result.best_server(**self.receiver)[~result.scene.buildings]
+        served = np.bincount(servers + 1, minlength=len(result.sites) + 1)[1:] / max(
+            servers.size, 1
+        )
+        return {
+            **({"warning": self.warning} if self.warning else {}),
+            **asdict(source),
+            "latency_ms": round(result.latency_ms, 3),
+            "scene": {
+                "width_px": width,
+                "height_px": height,
+                "metres_per_pixel": result.metres_per_pixel,
+                "outdoor_area_m2": servers.size * result.metres_per_pixel**2,
+                "georeference": place and asdict(place),
+            },
+            **self.receiver,
+            "noise_dbm": noise_dbm(**self.receiver),
+            "coverage": {
+                "threshold_dbm": self.threshold_dbm,
+                "outdoor_share": result.coverage(self.threshold_dbm),
+                "sinr_threshold_db": self.sinr_threshold_db,
+                "sinr_outdoor_share": result.outdoor_share(sinr_db, self.sinr_threshold_db),
+            },
+            "continued_share": float(result.continued().mean()),
+            "sites": [
+                {
+                    "name": name,
+                    "x": site.pixel[0],
+                    "y": site.pixel[1],
+                    "power_dbm": float(site.power_dbm),
+                    "served_outdoor_share": float(share),
+                    "modelled_window_px": list(window),
+                }
+                for name, site, share, window in zip(
+                    self.site_names, result.sites, served, result.windows(), strict=True
+                )
+            ],
+            "points": self.at_points(),
+        }
+
+    def at_points(self) -> list[dict[str, Any]]:
+        """A row for each point. Gain and RSS are the strongest site's."""
+        if not len(self.points):
+            return []
+        points, names = as_sites(self.points), [*self.site_names, ""]
+        values = self.result.at(points, **self.receiver)
+        strongest = values["rss_dbm"].argmax(0)
+        return [
+            {
+                "name": point.name,
+                "x": point.pixel[0],
+                "y": point.pixel[1],
+                "indoor": bool(values["indoor"][i]),
+                "continued": bool(values["continued"][i]),
+                "best_server": int(values["best_server"][i]),
+                "server_name": names[values["best_server"][i]],
+                "path_gain_db": round(float(values["path_gain_db"][strongest[i], i]), 2),
+                "rss_dbm": round(float(values["rss_dbm"][strongest[i], i]), 2),
+                "sinr_db": round(float(values["sinr_db"][i]), 2),
+            }
+            for i, point in enumerate(points)
+        ]
+
+
+def _best_gain_db(report: Report) -> NDArray[Any]:
+    return report.result.best_rss_dbm(power_dbm=0)
+
+
+def _each_rss_dbm(report: Report) -> Iterable[NDArray[Any]]:
+    return map(np.add, report.result.each_gain_db(), report.result.powers_dbm())
+
+
+def _covered(report: Report) -> NDArray[Any]:
+    return (report.result.best_rss_dbm() >= report.threshold_dbm) & ~report.result.scene.buildings
+
+
+QUANTITIES = {
+    "gain": Quantity(
+        "Path gain", "dB", "float32", _best_gain_db, lambda r: r.result.each_gain_db()
+    ),
+    "rss": Quantity(
+        "Received signal strength",
+        "dBm",
+        "float32",
+        lambda r: r.result.best_rss_dbm(),
+        _each_rss_dbm,
+    ),
+    "sinr": Quantity("SINR", "dB", "float32", lambda r: r.result.sinr_db(**r.receiver)),
+    "server": Quantity(
+        "Best server", "site index", "int32", lambda r: r.result.best_server(**r.receiver)
+    ),
+    "coverage": Quantity("Coverage", "1 if covered", "uint8", _covered),
+    "continued": Quantity(
+        "Continued cells", "1 if continued", "uint8", lambda r: r.result.continued()
+    ),
+    "grey": Quantity(
+        "Path gain",
+        "grey level",
+        "uint8",
+        lambda r: r.result.source.units.to_grey(_best_gain_db(r)),
+    ),
+}

@@ -1,0 +1,203 @@
+"""The HTTP side: routes, the token, admission, metrics and the drain."""
+
+import asyncio
+import hmac
+import ipaddress
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+
+import prometheus_client as prometheus
+from aiohttp import web
+
+from radioar.errors import InputError, RadioARError
+from radioar_engine.engine import Engine
+from radioar_engine.serve import protocol
+from radioar_engine.serve.worker import Reply, Worker, batching_pays
+
+log = logging.getLogger(__name__)
+
+MODEL = "radioar"
+_TRANSFER_S = 30  # to send a request or take a reply; a stalled client then loses its place
+_BUCKETS_S = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 30)
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    port: int
+    token: str | None
+    max_queue: int  # requests admitted at once, the running ones included
+    max_request_mb: int
+
+    def __post_init__(self) -> None:
+        try:
+            local = ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            local = self.host == "localhost"
+        if not (local or self.token):
+            raise InputError(
+                f"Serving on {self.host!r} would open the engine to the network, and needs a "
+                "token. Set RADIOAR_TOKEN, or give --token-file."
+            )
+        if not 0 <= self.port < 1 << 16:
+            raise InputError(f"The port must be from 0 to 65535, not {self.port}.")
+
+
+def _error(status: int, message: str, **headers: str) -> web.Response:
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return web.json_response({"error": message}, status=status, headers=headers)
+
+
+class Server:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine, self._settings = engine, settings
+        self._admitted, self._draining = 0, False
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self._requests = prometheus.Counter(
+            "radioar_requests", "Inference requests, by HTTP status", ["status"], registry=registry
+        )
+        self._latency = prometheus.Histogram(
+            "radioar_request_seconds", "Time to answer", buckets=_BUCKETS_S, registry=registry
+        )
+        queue = prometheus.Gauge("radioar_queue", "Requests admitted", registry=registry)
+        queue.set_function(lambda: self._admitted)
+        batches = prometheus.Summary("radioar_batch", "Requests in one call", registry=registry)
+        encode = partial(protocol.encode, model=MODEL)
+        self._worker = Worker(engine, encode, batches.observe, batching=batching_pays(engine))
+
+    def _application(self) -> web.Application:
+        limit = self._settings.max_request_mb << 20
+        app = web.Application(client_max_size=limit, middlewares=[self._guard])
+        routes = [
+            web.get("/v2", self._about),
+            web.get("/v2/health/live", self._live),
+            web.get("/v2/health/ready", self._ready),
+            web.get("/metrics", self._metrics),
+        ]
+        for model in (f"/v2/models/{MODEL}", f"/v2/models/{MODEL}/versions/1"):
+            routes += [
+                web.get(model, self._metadata),
+                web.get(f"{model}/ready", self._ready),
+                web.post(f"{model}/infer", self._infer),
+            ]
+        app.add_routes(routes)
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        token = self._settings.token
+        if token and request.path not in ("/v2/health/live", "/v2/health/ready"):
+            given = request.headers.get("Authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, f"Bearer {token}".encode()):
+                return _error(401, "Send `Authorization: Bearer TOKEN`.", WWW_Authenticate="Bearer")
+        elif not token and "Origin" in request.headers:  # any web page can post to loopback
+            return _error(403, "Requests from a browser need a token. Set RADIOAR_TOKEN.")
+        try:
+            return await handler(request)
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            return _error(error.status, f"{error.reason}. The model is at /v2/models/{MODEL}.")
+
+    async def _about(self, _: web.Request) -> web.Response:
+        about = {"name": "radioar-engine", "version": version("radioar-engine")}
+        return web.json_response(about | {"extensions": ["binary_tensor_data"]})
+
+    async def _live(self, _: web.Request) -> web.Response:
+        return web.json_response({"live": True})
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        ready = not self._draining
+        return web.json_response({"name": MODEL, "ready": ready}, status=200 if ready else 503)
+
+    async def _metadata(self, _: web.Request) -> web.Response:
+        return web.json_response(protocol.metadata(self._engine, MODEL))
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)
+
+    async def _infer(self, request: web.Request) -> web.StreamResponse:
+        response: web.StreamResponse
+        if self._draining or self._admitted >= self._settings.max_queue:  # before reading the body
+            cause = "shutting down" if self._draining else "overloaded"
+            response = _error(503, f"The server is {cause}. Try again.", Retry_After="1")
+        else:
+            self._admitted += 1
+            try:
+                response = await self._answer(request)
+            finally:
+                self._admitted -= 1
+        self._requests.labels(response.status).inc()
+        return response
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        started, loop = time.perf_counter(), asyncio.get_running_loop()
+        too_large = f"A request is limited to {self._settings.max_request_mb} MB."
+        if (request.content_length or 0) > self._settings.max_request_mb << 20:
+            return _error(413, too_large)
+        abort = request.transport.abort if request.transport else lambda: None
+        timer = loop.call_later(_TRANSFER_S, abort)
+        try:
+            body = await request.read()
+            timer.cancel()
+            decoded = protocol.decode(body, request.headers.get(protocol.HEADER_LENGTH))
+            reply = await self._worker.submit(decoded)
+            timer = loop.call_later(_TRANSFER_S, abort)
+            response = await _send(request, reply)
+        except web.HTTPRequestEntityTooLarge:
+            return _error(413, too_large)
+        except protocol.TooLargeError as error:
+            return _error(413, str(error))
+        except (InputError, ConnectionError, web.RequestPayloadError) as error:
+            return _error(400, str(error))
+        except (RadioARError, MemoryError) as error:
+            log.error("A request failed: %r", error)
+            return _error(500, str(error) or "Out of memory.")
+        finally:
+            timer.cancel()
+        self._latency.observe(time.perf_counter() - started)
+        return response
+
+    async def run(self, on_ready: Callable[[str], None]) -> None:
+        """Serve until SIGTERM or SIGINT, then answer every admitted request and return."""
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.TCPSite(
+                runner, self._settings.host, self._settings.port, backlog=1024
+            ).start()
+            host, port = runner.addresses[0][:2]
+            on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}/v2/models/{MODEL}")
+            await stop.wait()
+            self._draining = True
+            while self._admitted:
+                await asyncio.sleep(0.02)
+        finally:
+            await runner.cleanup()
+            self._worker.close()
+
+
+async def _send(request: web.Request, reply: Reply) -> web.StreamResponse:
+    """Written here, so that a reply holds its place in the queue until it has left memory."""
+    header, tensors = reply
+    response = web.StreamResponse(
+        headers={protocol.HEADER_LENGTH: str(len(header))} if tensors else {}
+    )
+    response.content_type = "application/octet-stream" if tensors else "application/json"
+    response.content_length = len(header) + sum(map(len, tensors))
+    await response.prepare(request)
+    await response.write(header)
+    for tensor in tensors:
+        await response.write(tensor)
+    await response.write_eof()
+    return response

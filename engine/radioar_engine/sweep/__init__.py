@@ -1,0 +1,1 @@
+"""Runs many scenes into a folder, on this machine or on a Ray cluster."""
