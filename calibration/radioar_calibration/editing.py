@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, RemoveUnusedOpsetsPass
@@ -29,6 +30,9 @@ class Inserter:
         self._graph.register_initializer(value)
         return value
 
+    def reshape(self, value: ir.Value | None, *shape: int) -> ir.Value:
+        return self.op("Reshape", value, self.constant(np.array(shape)))
+
     def replace(self, result: ir.Value) -> None:
         """Put `result` in the place of the anchor's output, and remove the anchor."""
         old = self._anchor.outputs[0]
@@ -42,6 +46,12 @@ class Inserter:
 
 def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     return None if value is None else value.const_value
+
+
+def shape_of(value: ir.Value | None) -> tuple[int, ...]:
+    assert value is not None
+    assert value.shape is not None
+    return tuple(value.shape.numpy())
 
 
 def tidy(model: ir.Model) -> ir.Model:

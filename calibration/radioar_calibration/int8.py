@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from radioar.units import Floats
-from radioar_calibration.editing import Inserter, constant_of, tidy
+from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_calibration.ranges import Scenes, products
 
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Seven-bit weights cannot overflow that.
@@ -68,12 +68,20 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
+def _is_worth_it(node: ir.Node) -> bool:
+    """Convolutions of one plane only rearrange it, and those of the coarse grid cost little."""
+    if node.op_type != "Conv":
+        return False
+    (_, channels, kernel, _), (_, _, rows, _) = shape_of(node.inputs[1]), shape_of(node.inputs[0])
+    return channels > 1 and (kernel > 1 or rows > 64)
+
+
 def convolutions_for_cpu(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
     """Unbroken runs of integer convolutions in an unrolled loop, by ONNX Runtime's own tool.
 
     Its fused convolutions need unsigned activations, which also give a ReLU's output one more bit.
     """
-    chosen = {node for node in products(unrolled) if node.op_type == "Conv"}
+    chosen = {node for node in unrolled.graph if _is_worth_it(node)}
     for node in unrolled.graph:  # and what stands between them
         sources = [value.producer() for value in node.inputs if value is not None]
         if node.op_type in ("Relu", "Add") and not chosen.isdisjoint(sources):

@@ -18,9 +18,8 @@ from radioar_engine.plan.manifest import Variant
 
 Scenes = Sequence[tuple[Mask, tuple[int, int]]]
 
-_MIN_WEIGHTS = (
-    9000  # a smaller product saves less than its conversions cost, and includes the heads
-)
+# A smaller product saves less than its conversions cost. That includes the sensitive heads.
+_MIN_WEIGHTS = 9000
 
 
 def products(model: ir.Model) -> list[ir.Node]:

@@ -73,14 +73,18 @@ def fold(model: onnx.ModelProto) -> ir.Model:
         return ir.from_proto(onnx.load(path))
 
 
+def depending_on(model: ir.Model, source: ir.Value) -> set[ir.Value]:
+    values = {source}
+    for node in model.graph:
+        if not values.isdisjoint(node.inputs):
+            values.update(node.outputs)
+    return values
+
+
 def split(model: ir.Model) -> dict[str, ir.Model]:
     """The "scene" and "map" graphs of an unrolled loop."""
     graph, (buildings, tx) = model.graph, model.graph.inputs
-    by_tx, by_scene = {tx}, {buildings}
-    for node in graph:
-        for values in (by_tx, by_scene):
-            if not values.isdisjoint(node.inputs):
-                values.update(node.outputs)
+    by_tx, by_scene = depending_on(model, tx), depending_on(model, buildings)
     handed = [
         value
         for node in graph
@@ -90,9 +94,7 @@ def split(model: ir.Model) -> dict[str, ir.Model]:
     ]
     for i, value in enumerate(handed):
         value.name = f"scene{i}"
-    whole, names = (
-        onnx.utils.Extractor(onnx.shape_inference.infer_shapes(ir.to_proto(model))),
-        [str(v.name) for v in handed],
-    )
+    whole = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(ir.to_proto(model)))
+    names = [str(value.name) for value in handed]
     parts = {"scene": (["buildings"], names), "map": ([*names, "tx"], ["gain_db"])}
     return {name: ir.from_proto(whole.extract_model(*ends)) for name, ends in parts.items()}

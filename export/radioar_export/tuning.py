@@ -6,23 +6,29 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from radioar_calibration.editing import Inserter, constant_of, tidy
+from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_export.join import fold
+from radioar_export.tables import tabulate
 
 
 def tune(model: ir.Model) -> ir.Model:
     rewrites = {
-        "Concat": _drop_empty_parts,
-        "Transpose": _move_without_transposing,
+        "Add": _add_inside_the_convolution,
         "AveragePool": _pool_by_convolution,
+        "Concat": _drop_empty_parts,
+        "DepthToSpace": _shuffle_by_rows,
+        "GatherElements": _keep_indices_short,
         "GridSample": _sample_by_rows,
         "LayerNormalization": _modulate_in_the_norm,
+        "MatMul": _drop_identity,
+        "Transpose": _move_without_transposing,
     }
     model = with_shapes(model)
     for node in list(model.graph):
         if node.graph and node.op_type in rewrites:
             rewrites[node.op_type](Inserter(node), node)
-    return with_shapes(fold(ir.to_proto(tidy(model))))
+    model = tabulate(with_shapes(tidy(model)))
+    return with_shapes(fold(ir.to_proto(model)))
 
 
 def with_shapes(model: ir.Model) -> ir.Model:
@@ -39,35 +45,59 @@ def with_shapes(model: ir.Model) -> ir.Model:
     return model
 
 
-def _shape(value: ir.Value | None) -> tuple[int, ...]:
-    assert value is not None
-    assert value.shape is not None
-    return tuple(value.shape.numpy())
+def _add_inside_the_convolution(edit: Inserter, node: ir.Node) -> None:
+    """conv(x) + x is one convolution, with a one added at the centre of each channel's kernel."""
+    made, x = node.inputs
+    conv = made and made.producer()
+    if conv and conv.op_type == "Conv" and conv.inputs[0] is x:
+        weight = constant_of(conv.inputs[1])
+        assert weight is not None
+        kernels = weight.numpy().copy()
+        kernels[..., kernels.shape[2] // 2, kernels.shape[3] // 2] += np.eye(len(kernels))
+        edit.replace(edit.op("Conv", x, edit.constant(kernels), *conv.inputs[2:], **conv.attributes))
 
 
 def _drop_empty_parts(edit: Inserter, node: ir.Node) -> None:
     """The first scale's past is empty."""
-    parts = [part for part in node.inputs if part is not None and 0 not in _shape(part)]
+    parts = [part for part in node.inputs if part is not None and 0 not in shape_of(part)]
     if len(parts) == 1:
         edit.replace(parts[0])
 
 
+def _drop_identity(edit: Inserter, node: ir.Node) -> None:
+    """The last scale may be the latent's own size."""
+    matrix, grid = constant_of(node.inputs[0]), node.inputs[1]
+    if matrix and grid and np.array_equal(matrix.numpy(), np.eye(matrix.shape.numpy()[0])):
+        edit.replace(grid)
+
+
+def _keep_indices_short(edit: Inserter, node: ir.Node) -> None:
+    """Torch gathers by 64-bit indices, and ONNX by 32-bit ones too."""
+    cast = node.inputs[1] and node.inputs[1].producer()
+    if cast and cast.op_type == "Cast" and (short := cast.inputs[0]) and short.dtype == ir.DataType.INT32:
+        node.replace_input_with(1, short)
+
+
+def _shuffle_by_rows(edit: Inserter, node: ir.Node) -> None:
+    """From channels last, as integer convolutions leave them, whole runs of pixels move at once."""
+    (_, _, rows, columns), patch = shape_of(node.inputs[0]), node.attributes["blocksize"].as_int()
+    last = edit.op("Transpose", node.inputs[0], perm=[0, 2, 3, 1])
+    moved = edit.op("Transpose", edit.reshape(last, rows, columns, patch, patch), perm=[0, 2, 1, 3])
+    edit.replace(edit.reshape(moved, *shape_of(node.outputs[0])))
+
+
 def _move_without_transposing(edit: Inserter, node: ir.Node) -> None:
     source, order = node.inputs[0], list(node.attributes["perm"].as_ints())
-    shape = _shape(source)
+    shape = shape_of(source)
     moved = [axis for axis in order if shape[axis] > 1]
     if moved == sorted(moved):  # with one map a batch, the cache's layout is the tokens' own
-        edit.replace(edit.op("Reshape", source, edit.constant(np.array(_shape(node.outputs[0])))))
+        edit.replace(edit.reshape(source, *shape_of(node.outputs[0])))
     elif order == [0, 1, 3, 5, 2, 4] and shape[:2] == (1, 1):  # pixel_unshuffle
         _, _, rows, patch, columns, _ = shape
-        plane = edit.op("Reshape", source, edit.constant(np.array([1, 1, rows * patch, -1])))
         picks = edit.constant(np.eye(patch**2, dtype=np.float32).reshape(-1, 1, patch, patch))
+        plane = edit.reshape(source, 1, 1, rows * patch, -1)
         stacked = edit.op("Conv", plane, picks, strides=[patch, patch])
-        edit.replace(
-            edit.op(
-                "Reshape", stacked, edit.constant(np.array([1, 1, patch, patch, rows, columns]))
-            )
-        )
+        edit.replace(edit.reshape(stacked, 1, 1, patch, patch, rows, columns))
 
 
 def _pool_by_convolution(edit: Inserter, node: ir.Node) -> None:
@@ -77,38 +107,34 @@ def _pool_by_convolution(edit: Inserter, node: ir.Node) -> None:
 
 
 def _sample_by_rows(edit: Inserter, node: ir.Node) -> None:
-    """Bilinear sampling with a clamped border, as four gathers of whole rows of channels."""
+    """Bilinear sampling with a clamped border, as a gather of whole rows of channels."""
     image, grid = node.inputs
-    (_, channels, height, width), (_, rows, columns, _) = _shape(image), _shape(grid)
+    (_, channels, height, width), (_, rows, columns, _) = shape_of(image), shape_of(grid)
 
     def values(*numbers: float) -> ir.Value:
         return edit.constant(np.array(numbers, np.float32)[:, None])
 
-    def reshape(value: ir.Value | None, *shape: int) -> ir.Value:
-        return edit.op("Reshape", value, edit.constant(np.array(shape)))
+    def mix(start: ir.Value, end: ir.Value, weight: ir.Value) -> ir.Value:
+        return edit.op("Add", start, edit.op("Mul", edit.op("Sub", end, start), weight))
 
-    at = edit.op("Mul", edit.op("Transpose", reshape(grid, -1, 2)), values(width / 2, height / 2))
+    def part(stack: ir.Value, index: int) -> ir.Value:
+        return edit.op("Gather", stack, edit.constant(np.array(index)))
+
+    at = edit.op("Transpose", edit.reshape(grid, -1, 2))
+    at = edit.op("Mul", at, values(width / 2, height / 2))
     at = edit.op("Max", edit.op("Add", at, values(width / 2 - 0.5, height / 2 - 0.5)), values(0))
     at = edit.op("Min", at, values(width - 1, height - 1))
     cell = edit.op("Min", edit.op("Floor", at), values(width - 2, height - 2))
     first = edit.op("MatMul", edit.constant(np.array([[1, width]], np.float32)), cell)
-    table = edit.op("Transpose", reshape(image, channels, -1))
-    corners = edit.op(
-        "Cast", edit.op("Add", first, values(0, 1, width, width + 1)), to=ir.DataType.INT32
-    )
-    samples = edit.op(
-        "Transpose", reshape(edit.op("Gather", table, corners), 4, -1, channels), perm=[0, 2, 1]
+    table = edit.reshape(edit.op("Transpose", image, perm=[0, 2, 3, 1]), -1, channels)
+    corners = (edit.reshape(edit.op("Add", first, values(n)), -1) for n in (0, 1, width, width + 1))
+    a, b, c, d = (
+        edit.op("Transpose", edit.op("Gather", table, edit.op("Cast", n, to=ir.DataType.INT32)))
+        for n in corners
     )
     share = edit.op("Sub", at, cell)
-    across, down = (edit.op("Gather", share, edit.constant(np.array(axis))) for axis in (0, 1))
-    a, b, c, d = (edit.op("Gather", samples, edit.constant(np.array(i))) for i in range(4))
-
-    def mix(start: ir.Value, end: ir.Value, weight: ir.Value) -> ir.Value:
-        return edit.op("Add", start, edit.op("Mul", edit.op("Sub", end, start), weight))
-
-    edit.replace(
-        reshape(mix(mix(a, b, across), mix(c, d, across), down), 1, channels, rows, columns)
-    )
+    sampled = mix(mix(a, b, part(share, 0)), mix(c, d, part(share, 0)), part(share, 1))
+    edit.replace(edit.reshape(sampled, 1, channels, rows, columns))
 
 
 def _modulate_in_the_norm(edit: Inserter, node: ir.Node) -> None:
@@ -117,7 +143,6 @@ def _modulate_in_the_norm(edit: Inserter, node: ir.Node) -> None:
     if scale.op_type != "Mul" or ones is None:
         return
     (shift,) = scale.outputs[0].consumers()
-    edit, flat = Inserter(shift), np.array([-1])
-    weight, bias = (edit.op("Reshape", n.inputs[1], edit.constant(flat)) for n in (scale, shift))
-    epsilon = node.attributes["epsilon"].as_float()
-    edit.replace(edit.op("LayerNormalization", node.inputs[0], weight, bias, epsilon=epsilon))
+    edit = Inserter(shift)
+    weight, bias = (edit.reshape(each.inputs[1], -1) for each in (scale, shift))
+    edit.replace(edit.op("LayerNormalization", node.inputs[0], weight, bias, **node.attributes))

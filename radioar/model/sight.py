@@ -67,7 +67,7 @@ class Sight(nn.Module):
         turn = (torch.atan2(span[:, None], span[None, :]) + math.pi / 2) / math.tau + 1e-9
         axis = torch.arange(self.size)
         return {
-            "offsets": (rows * (self.size + self.margin) + columns).flatten().long(),
+            "offsets": (rows * (self.size + self.margin) + columns).flatten().int(),
             "clearance": ((self.far - reach) * (radius > _NEAR)).float(),
             "rings": rings.float(),
             "ring_code": (rings.log() / 2 - 1.5).float(),
@@ -82,8 +82,8 @@ class Sight(nn.Module):
         batch, x, y = tx.shape[0], tx[:, :1].long(), tx[:, 1:].long()
         # With this padding, a ray that leaves the map reads open ground wherever its index lands.
         flat = F.pad(buildings, (0, self.margin, 1, 1)).flatten(1).expand(batch, -1)
-        index = self.offsets + ((y + 1) * (self.size + self.margin) + x)
-        solid = flat.gather(1, index.clamp(0, flat.shape[1] - 1))
+        index = self.offsets + ((y + 1) * (self.size + self.margin) + x).int()
+        solid = flat.gather(1, index.clamp(0, flat.shape[1] - 1).long())
         solid = solid.reshape(batch, self.rays, self.steps)
         reach = self.far - (solid * self.clearance).amax(2)  # squared, to each ray's first wall
 

@@ -68,9 +68,8 @@ def _simplify(contour: Doubles) -> Doubles:
 
 
 def _index(walls: Doubles, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    y, x = (
-        (np.arange(-(-size // BUCKET)) + 0.5) * BUCKET - 0.5 for size in shape
-    )  # the centres of the cells
+    # The centres of the cells.
+    y, x = ((np.arange(-(-size // BUCKET)) + 0.5) * BUCKET - 0.5 for size in shape)
     x, y = x[None, :, None], y[:, None, None]
     x0, y0, x1, y1 = walls.T
     dx, dy, half = x1 - x0, y1 - y0, BUCKET / 2 + 0.01

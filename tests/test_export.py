@@ -1,0 +1,175 @@
+"""Exports against PyTorch, and planted faults against the checks."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, edited, reference_db, rms, town
+
+import radioar
+from radioar import layouts
+from radioar_calibration import graph_io, measure
+from radioar_calibration.editing import Inserter, tidy
+from radioar_engine import BackendError, Engine, loop
+from radioar_engine.plan import Plan
+from radioar_engine.session import Choice
+from radioar_export import cli as export_cli
+from radioar_export.pipeline import Options, export, reference_cases
+
+ON_CPU = ["onnxruntime-cpu-fp32", "onnxruntime-cpu-fp32-joined", "onnxruntime-cpu-int8-joined"]
+
+
+def variant_of(plan, name):
+    return next(variant for variant in plan.manifest.variants if variant.name == name)
+
+
+@pytest.fixture(scope="module")
+def hard_cases(bundled):
+    solid = np.ones((256, 256), bool)
+    solid[100:104, :] = False
+    scenes = [(np.zeros_like(solid), (255, 0)), (solid, (3, 101)), (town(), (0, 255))]
+    return reference_cases(bundled, scenes + layouts.scenes(7, 99))
+
+
+@pytest.mark.parametrize("name", [*ON_CPU, "tensorrt-fp16", "tensorrt-fp32"])
+def test_the_bundled_plan_is_the_bundled_checkpoint(name, hard_cases):
+    plan, tolerance = Plan(), {"fp32": 0.01, "fp16": 0.1, "int8": 0.5}
+    variant = variant_of(plan, name)
+    assert measure.error_db(plan, variant, hard_cases) < tolerance[variant.precision]
+
+
+def test_a_fresh_export_of_the_edge_architecture_matches_pytorch(tmp_path):
+    config = replace(radioar.PRESETS["edge"], image_size=64, scales=(1, 2, 4), depth=1)
+    model, (mask, tx) = radioar.create(config), layouts.scenes(2, 8, 64)[1]
+    export(lambda: model, tmp_path / "m.plan", Options(Choice(precision="fp32"), build=False))
+    with Engine(tmp_path / "m.plan", device="cpu") as engine:
+        assert rms(engine.predict(mask, tx).path_gain_db, reference_db(model, mask, tx)) < 0.01
+
+
+@pytest.mark.parametrize("name", ON_CPU[:2])
+def test_the_papers_architecture_matches_pytorch_on_new_scenes(tiny, tiny_plan, name):
+    plan, cases = Plan(tiny_plan), reference_cases(tiny, layouts.scenes(8, 50, 32))
+    assert measure.error_db(plan, variant_of(plan, name), cases) < 0.01
+    assert rms(cases[0][2], cases[1][2]) > 0.5  # or the check would pass anything
+
+
+def test_half_precision_is_really_half(tiny_plan, tmp_path):
+    """Weights that overflow FP16 between two layers, and would cancel out in FP32."""
+
+    def overflow(plan, variant, writer):
+        if variant.name != "tensorrt-fp16":
+            return None
+        model = graph_io.load(plan, variant.graphs["dc"])
+        node = next(node for node in model.graph if node.op_type == "Sigmoid")
+        edit, x = Inserter(node), node.inputs[0]
+        large = edit.constant(np.array(6e4, np.float16))
+        x = edit.op("Div", edit.op("Div", edit.op("Mul", edit.op("Mul", x, large), large), large), large)
+        node.replace_input_with(0, edit.op("Add", x, edit.op("Sub", x, x)))
+        return replace(variant, graphs=variant.graphs | {"dc": graph_io.store(tidy(model), writer)})
+
+    plan = Plan(edited(tiny_plan, tmp_path / "over.plan", overflow))
+    with pytest.raises(BackendError, match=r"not finite"):
+        measure.error_db(plan, plan.manifest.variants[0], plan.references())
+
+
+def stale_cache(monkeypatch):
+    """New keys and values land beside the cache, so the past is never written."""
+    launch = loop.Schedule.launch
+
+    def planted(self, graph, label="", **given):
+        for name in [name for name in given if name.startswith("new")]:
+            given[name] = self.take(self.variant.graphs[graph].outputs[name], keep=given[name].shape[0])
+        launch(self, graph, label, **given)
+
+    monkeypatch.setattr(loop.Schedule, "launch", planted)
+
+
+def swapped_scales(monkeypatch):
+    monkeypatch.setattr(radioar.Config, "steps", property(lambda self: (3, 2, 8)))
+
+
+@pytest.mark.parametrize("plant", [stale_cache, swapped_scales])
+def test_a_planted_fault_fails_verify(cli, tiny_plan, monkeypatch, plant):
+    assert "ok     onnxruntime-cpu-fp32:" in cli("verify", tiny_plan).out
+    plant(monkeypatch)
+    ran = cli("verify", "--plan", tiny_plan, fails="off the PyTorch reference")
+    assert "FAILED onnxruntime-cpu-fp32\n" in ran.out
+
+
+def test_a_variant_that_is_wrong_here_is_never_served(tiny_plan, tmp_path, caplog):
+    def spoil(plan, variant, writer):
+        return replace(variant, tolerance_db=1e-9, error_db=0) if variant.precision == "int8" else variant
+
+    path = edited(tiny_plan, tmp_path / "spoilt.plan", spoil)
+    with Engine(path, device="cpu") as engine:
+        assert engine.source.precision == "fp32"
+    assert "off the PyTorch reference" in caplog.text
+    with pytest.raises(BackendError, match="off the PyTorch reference"):
+        Engine(path, precision="int8")
+
+
+def test_the_torch_back_end_runs_the_same_loop_in_both_precisions(tiny, tmp_path):
+    from radioar_engine.backends.torch import OnCpu
+    from radioar_engine.session import Session
+
+    export(lambda: tiny, path := tmp_path / "t.plan", Options(Choice("torch"), build=False))
+    (mask, tx), plan = layouts.scenes(1, 4, 32)[0], Plan(path)
+    with Engine(path, "torch", device="cpu") as engine:
+        assert rms(engine.predict(mask, tx).path_gain_db, reference_db(tiny, mask, tx)) < 0.01
+    with Session(plan, OnCpu(), variant_of(plan, "torch-cuda-fp16"), 1) as session:
+        assert 1e-4 < session.error_db(plan.references()) < 0.1
+
+
+def test_the_error_budget_decides_and_inspect_says_why(cli, tmp_path):
+    config = replace(TINY, scales=(1,), conv_widths=(8, 8, 32))
+    (tmp_path / "c.json").write_text(json.dumps(config.to_dict()))
+    args = ["--config", "c.json", "--random-weights", "--device", "cpu", "--max-error-db", "0.001"]
+    assert "RANDOM WEIGHTS" in cli(*args, command=export_cli.main).out
+    text, facts = cli("inspect", "c.plan").out, json.loads(cli("inspect", "c.plan", "--json").out)
+    assert "over the budget of 0.001" in text
+    assert "chosen, as the fastest within its budget" in text
+    assert {made["variant"] for made in facts["builds"]} == set(ON_CPU[:2])
+    fastest = min(facts["builds"], key=lambda made: made["latency_ms"])
+    with Engine("c.plan") as engine, engine.session() as session:
+        assert session.variant.name == fastest["variant"]
+
+
+def test_cpu_int8_weights_cannot_saturate_without_vnni():
+    plan, peaks = Plan(), []
+    for graph in variant_of(plan, ON_CPU[2]).graphs.values():
+        weights = (v.const_value.numpy() for v in graph_io.load(plan, graph).graph.initializers.values())
+        peaks += [abs(w.astype(int)).max() for w in weights if w.dtype == np.int8]
+    assert 0 < 2 * 255 * max(peaks) <= 32767
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["--preset", "l30"], "--random-weights"),
+        (["--checkpoint", "missing.safetensors"], "Cannot read the checkpoint"),
+        (["-o", "no/such/folder.plan"], "no folder"),
+        (["--backend", "torch", "--precision", "int8"], "FP16 and FP32"),
+    ],
+)
+def test_a_bad_export_fails_at_once_and_leaves_nothing(cli, tmp_path, args, cause):
+    cli(*args, command=export_cli.main, fails=cause)
+    assert not list(tmp_path.iterdir())
+
+
+def test_diverged_weights_are_refused(tmp_path):
+    model = radioar.create(TINY)
+    with torch.no_grad():
+        model.dc.out.bias.fill_(torch.nan)
+    with pytest.raises(radioar.errors.InputError, match="not finite"):
+        export(lambda: model, tmp_path / "m.plan")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["l16", "l30"])
+def test_the_large_presets_export_within_tolerance_and_run(cli, preset):
+    cli("--preset", preset, "--random-weights", command=export_cli.main)
+    (made, *_) = json.loads(cli("inspect", f"{preset}.plan", "--json").out)["builds"]
+    assert made["error_db"] < {"fp32": 0.01, "fp16": 0.1}[made["variant"][-4:]]
+    assert "RANDOM WEIGHTS" in cli("run", "--plan", f"{preset}.plan").out
