@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
-from support import TINY
 
 import radioar
 from radioar_engine import BackendError, Engine, backends
 from radioar_engine.cli import main
+from support import TINY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -90,14 +90,15 @@ def cli(capsys, tmp_path, monkeypatch):
 def standin(monkeypatch):
     """A GPU and TensorRT 10.3, as the product's own modules find them."""
     pytest.importorskip("cuda.bindings")
-    from standin import cuda, tensorrt
-
     from radioar_engine.backends import cuda_driver, tensorrt_library
+    from standin import cuda, tensorrt
 
     gpu = cuda.Cuda(has_real_driver=has_gpu())
     gpu.trt = tensorrt.module(gpu)
     monkeypatch.setattr(cuda_driver, "driver", gpu)
     monkeypatch.setattr(tensorrt_library, "import_module", lambda name: gpu.trt)
-    monkeypatch.setattr(tensorrt_library, "installed", lambda: [tensorrt_library.Library("tensorrt")])
+    monkeypatch.setattr(
+        tensorrt_library, "installed", lambda: [tensorrt_library.Library("tensorrt")]
+    )
     monkeypatch.setattr(backends, "ORDER", (("tensorrt", "cuda"), ("onnxruntime", "cpu")))
     return gpu

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import TINY, edited, reference_db, rms, town
 
 import radioar
 from radioar import layouts
@@ -17,6 +16,7 @@ from radioar_engine.plan import Plan
 from radioar_engine.session import Choice
 from radioar_export import cli as export_cli
 from radioar_export.pipeline import Options, export, reference_cases
+from support import TINY, edited, reference_db, rms, town
 
 ON_CPU = ["onnxruntime-cpu-fp32", "onnxruntime-cpu-fp32-joined", "onnxruntime-cpu-int8-joined"]
 
@@ -65,7 +65,9 @@ def test_half_precision_is_really_half(tiny_plan, tmp_path):
         node = next(node for node in model.graph if node.op_type == "Sigmoid")
         edit, x = Inserter(node), node.inputs[0]
         large = edit.constant(np.array(6e4, np.float16))
-        x = edit.op("Div", edit.op("Div", edit.op("Mul", edit.op("Mul", x, large), large), large), large)
+        x = edit.op(
+            "Div", edit.op("Div", edit.op("Mul", edit.op("Mul", x, large), large), large), large
+        )
         node.replace_input_with(0, edit.op("Add", x, edit.op("Sub", x, x)))
         return replace(variant, graphs=variant.graphs | {"dc": graph_io.store(tidy(model), writer)})
 
@@ -80,7 +82,9 @@ def stale_cache(monkeypatch):
 
     def planted(self, graph, label="", **given):
         for name in [name for name in given if name.startswith("new")]:
-            given[name] = self.take(self.variant.graphs[graph].outputs[name], keep=given[name].shape[0])
+            given[name] = self.take(
+                self.variant.graphs[graph].outputs[name], keep=given[name].shape[0]
+            )
         launch(self, graph, label, **given)
 
     monkeypatch.setattr(loop.Schedule, "launch", planted)
@@ -100,7 +104,11 @@ def test_a_planted_fault_fails_verify(cli, tiny_plan, monkeypatch, plant):
 
 def test_a_variant_that_is_wrong_here_is_never_served(tiny_plan, tmp_path, caplog):
     def spoil(plan, variant, writer):
-        return replace(variant, tolerance_db=1e-9, error_db=0) if variant.precision == "int8" else variant
+        return (
+            replace(variant, tolerance_db=1e-9, error_db=0)
+            if variant.precision == "int8"
+            else variant
+        )
 
     path = edited(tiny_plan, tmp_path / "spoilt.plan", spoil)
     with Engine(path, device="cpu") as engine:
@@ -139,7 +147,9 @@ def test_the_error_budget_decides_and_inspect_says_why(cli, tmp_path):
 def test_cpu_int8_weights_cannot_saturate_without_vnni():
     plan, peaks = Plan(), []
     for graph in variant_of(plan, ON_CPU[2]).graphs.values():
-        weights = (v.const_value.numpy() for v in graph_io.load(plan, graph).graph.initializers.values())
+        weights = (
+            v.const_value.numpy() for v in graph_io.load(plan, graph).graph.initializers.values()
+        )
         peaks += [abs(w.astype(int)).max() for w in weights if w.dtype == np.int8]
     assert 0 < 2 * 255 * max(peaks) <= 32767
 

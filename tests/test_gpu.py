@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from support import reference_db, rms, town
 
 from radioar_engine import BackendError, Engine, backends
 from radioar_engine.build import build
 from radioar_engine.plan import Plan
 from radioar_engine.session import Choice
 from radioar_export.pipeline import Options, export
+from support import reference_db, rms, town
 
 pytestmark = pytest.mark.gpu
 

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FIXTURES, TINY, reference_db, rms
 
 import radioar
 from radioar import layouts
@@ -14,6 +13,7 @@ from radioar.errors import InputError
 from radioar.model.network import RadioAR
 from radioar.model.pyramid import Scale, decompose, resize, running_sums
 from radioar_engine.plan import Plan
+from support import FIXTURES, TINY, reference_db, rms
 
 
 def conditions(count=2):
@@ -21,7 +21,9 @@ def conditions(count=2):
     return torch.stack([torch.from_numpy(layouts.to_condition(*scene)) for scene in scenes])
 
 
-@pytest.mark.parametrize(("name", "weights"), [("l16", 290.11e6), ("l24", 778.18e6), ("l30", 1.43e9)])
+@pytest.mark.parametrize(
+    ("name", "weights"), [("l16", 290.11e6), ("l24", 778.18e6), ("l30", 1.43e9)]
+)
 def test_presets_have_the_papers_sizes(name, weights):
     with torch.device("meta"):
         model = RadioAR(radioar.PRESETS[name])

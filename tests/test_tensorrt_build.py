@@ -10,13 +10,13 @@ from importlib.util import find_spec
 
 import onnx
 import pytest
-from support import ROOT, shared
 
 import radioar
 from radioar_engine.build import build
 from radioar_engine.plan import Plan
 from radioar_engine.session import Choice
 from radioar_export.pipeline import Options, export
+from support import ROOT, shared
 
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")
 

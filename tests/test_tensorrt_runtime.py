@@ -5,12 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
 from support import FIXTURES, reference_db, rms, town
 
 pytest.importorskip("cuda.bindings")
-from standin import tensorrt
-from standin.cuda import DeviceArray, Violation
-
 from radioar import layouts
 from radioar_engine import BackendError, Engine, InputError, build, loop, memory
 from radioar_engine.backends import cuda_driver, cuda_runner
@@ -18,6 +16,8 @@ from radioar_engine.backends import tensorrt_builder as builder
 from radioar_engine.backends.onnxruntime import Sessions
 from radioar_engine.plan import Plan
 from radioar_engine.session import Choice
+from standin import tensorrt
+from standin.cuda import DeviceArray, Violation
 
 MASK, _ = layouts.scenes(3, 7, 32)[2]
 SITES = [(int(x), int(y)) for y, x in np.argwhere(~MASK)[::9][:70]]
@@ -59,7 +59,12 @@ def test_a_call_is_one_copy_in_one_graph_and_one_copy_out(standin, built):
         standin.calls.clear()
         engine.predict(MASK, SITES[:5])
         work = [name for name in standin.calls if not name.startswith(("cuCtx", "cuStreamWait"))]
-    assert work == ["cuMemcpyHtoDAsync", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize"]
+    assert work == [
+        "cuMemcpyHtoDAsync",
+        "cuGraphLaunch",
+        "cuMemcpyDtoHAsync",
+        "cuStreamSynchronize",
+    ]
 
 
 def test_device_arrays_run_on_the_callers_streams_with_no_host_copy(standin, built, tiny):
@@ -86,7 +91,8 @@ def test_device_arrays_run_on_the_callers_streams_with_no_host_copy(standin, bui
 
 
 @pytest.mark.parametrize(
-    "name", ["cuStreamCreate", "cuMemAlloc", "cuMemHostAlloc", "cuGraphInstantiate", "cuGraphLaunch"]
+    "name",
+    ["cuStreamCreate", "cuMemAlloc", "cuMemHostAlloc", "cuGraphInstantiate", "cuGraphLaunch"],
 )
 def test_a_failed_cuda_call_is_named_and_leaks_nothing(standin, built, name):
     standin.calls.clear()
@@ -103,7 +109,9 @@ def test_engines_for_another_machine_name_the_build_command(standin, built, chan
         standin.name = "Another GPU"
     else:
         standin.trt = tensorrt.module(standin, "11.4.0")
-    with pytest.raises(BackendError, match=f"only engines for tensorrt 10.3.0.*build --plan {built}"):
+    with pytest.raises(
+        BackendError, match=f"only engines for tensorrt 10.3.0.*build --plan {built}"
+    ):
         Engine(built, "tensorrt")
     with Engine(built) as engine:
         assert engine.source.backend == "onnxruntime"
@@ -141,7 +149,13 @@ def test_a_library_that_cannot_be_captured_still_follows_the_callers_stream(stan
             return lambda: standin.enqueue(self.stream, call)
 
     runner = cuda_runner.CudaRunner(
-        cuda_driver.Gpu(), plan, variant, OnStream, weights=0, max_batch=1, capture=cuda_runner.no_capture
+        cuda_driver.Gpu(),
+        plan,
+        variant,
+        OnStream,
+        weights=0,
+        max_batch=1,
+        capture=cuda_runner.no_capture,
     )
     mask, tx, expected = plan.references()[1]
     arrays = [DeviceArray(standin, a) for a in (mask, np.int32([tx]), np.zeros((1, 32, 32), "f4"))]

@@ -160,7 +160,9 @@ def _derive(plan: Plan, writer: PlanWriter, options: Options, calibration: Scene
         threads = options.choice.threads or default_threads()
         made += variants.quantised(plan, fp32[0], chosen, writer, calibration, threads)
     # Until a build has timed them: INT8 is the faster on a CPU, and often the slower on a GPU.
-    return sorted(made + sources + safe, key=lambda v: (v.precision == "int8") == (v.device == "cuda"))
+    return sorted(
+        made + sources + safe, key=lambda v: (v.precision == "int8") == (v.device == "cuda")
+    )
 
 
 def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:

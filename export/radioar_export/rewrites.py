@@ -27,7 +27,10 @@ def fold_transposes(model: ir.Model) -> ir.Model:
 def spell_out(model: ir.Model, head_size: int) -> ir.Model:
     """Replace ONNX Runtime's private operators by the standard ones that TensorRT fuses."""
     for node in list(model.graph):
-        if node.op_type == "Clip" and node.outputs[0].dtype in (ir.DataType.INT32, ir.DataType.INT64):
+        if node.op_type == "Clip" and node.outputs[0].dtype in (
+            ir.DataType.INT32,
+            ir.DataType.INT64,
+        ):
             edit, (x, low, high) = Inserter(node), node.inputs  # TensorRT lists only floats for it
             edit.replace(edit.op("Min", edit.op("Max", x, low), high))
         elif node.domain:

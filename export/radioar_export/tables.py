@@ -23,7 +23,12 @@ def tabulate(model: ir.Model) -> ir.Model:
     buildings, tx = model.graph.inputs
     size = shape_of(buildings)[-1]
     own = depending_on(model, tx) - depending_on(model, buildings)
-    slow = {v for n in model.graph if n.op_type in _SLOW and n.outputs[0] in own for v in depending_on(model, n.outputs[0])}
+    slow = {
+        v
+        for n in model.graph
+        if n.op_type in _SLOW and n.outputs[0] in own
+        for v in depending_on(model, n.outputs[0])
+    }
     planes = [
         value
         for node in model.graph
@@ -33,11 +38,17 @@ def tabulate(model: ir.Model) -> ir.Model:
     ]
     if not planes:
         return model
-    part = onnx.utils.Extractor(ir.to_proto(model)).extract_model(["tx"], [str(v.name) for v in planes])
-    session = ort.InferenceSession(part.SerializeToString(), session_options(1), ["CPUExecutionProvider"])
+    part = onnx.utils.Extractor(ir.to_proto(model)).extract_model(
+        ["tx"], [str(v.name) for v in planes]
+    )
+    session = ort.InferenceSession(
+        part.SerializeToString(), session_options(1), ["CPUExecutionProvider"]
+    )
 
     def at(value: ir.Value, x: int, y: int) -> NDArray[Any]:
-        return session.run([value.name], {"tx": np.array([[x, y]], np.int32)})[0].reshape(size, size)
+        return session.run([value.name], {"tx": np.array([[x, y]], np.int32)})[0].reshape(
+            size, size
+        )
 
     last = size - 1
     for value in planes:
@@ -59,7 +70,9 @@ def _look_up(value: ir.Value, table: NDArray[Any], tx: ir.Value, size: int) -> N
     node = value.producer()
     assert node is not None
     edit = Inserter(node)
-    zero, last, side, axes = (edit.constant(np.array(n, np.int32)) for n in (0, size - 1, size, [1, 0]))
+    zero, last, side, axes = (
+        edit.constant(np.array(n, np.int32)) for n in (0, size - 1, size, [1, 0])
+    )
     start = edit.op("Sub", last, edit.op("Clip", edit.reshape(tx, 2), zero, last))
     window = edit.op("Slice", edit.constant(table), start, edit.op("Add", start, side), axes)
     edit.replace(edit.reshape(window, *shape_of(value)))

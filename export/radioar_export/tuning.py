@@ -54,7 +54,9 @@ def _add_inside_the_convolution(edit: Inserter, node: ir.Node) -> None:
         assert weight is not None
         kernels = weight.numpy().copy()
         kernels[..., kernels.shape[2] // 2, kernels.shape[3] // 2] += np.eye(len(kernels))
-        edit.replace(edit.op("Conv", x, edit.constant(kernels), *conv.inputs[2:], **conv.attributes))
+        edit.replace(
+            edit.op("Conv", x, edit.constant(kernels), *conv.inputs[2:], **conv.attributes)
+        )
 
 
 def _drop_empty_parts(edit: Inserter, node: ir.Node) -> None:
@@ -74,7 +76,12 @@ def _drop_identity(edit: Inserter, node: ir.Node) -> None:
 def _keep_indices_short(edit: Inserter, node: ir.Node) -> None:
     """Torch gathers by 64-bit indices, and ONNX by 32-bit ones too."""
     cast = node.inputs[1] and node.inputs[1].producer()
-    if cast and cast.op_type == "Cast" and (short := cast.inputs[0]) and short.dtype == ir.DataType.INT32:
+    if (
+        cast
+        and cast.op_type == "Cast"
+        and (short := cast.inputs[0])
+        and short.dtype == ir.DataType.INT32
+    ):
         node.replace_input_with(1, short)
 
 

@@ -36,7 +36,9 @@ def module(cuda, version="10.3.0"):
             self._ranges = {}
 
         def set_shape(self, name, low, typical, high):
-            demand(all(a <= b <= c for a, b, c in zip(low, typical, high, strict=True)), "a profile")
+            demand(
+                all(a <= b <= c for a, b, c in zip(low, typical, high, strict=True)), "a profile"
+            )
             self._ranges[name] = low, high
 
     class ITimingCache:
@@ -142,7 +144,11 @@ def module(cuda, version="10.3.0"):
             low, high = self._engine()._ranges[name]
             demand(all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True)), "no profile")
             for declared, size in zip(self._inputs[name].shape, shape, strict=True):
-                wanted = self._sizes.setdefault(declared, size) if isinstance(declared, str) else declared
+                wanted = (
+                    self._sizes.setdefault(declared, size)
+                    if isinstance(declared, str)
+                    else declared
+                )
                 demand(wanted == size, f"a wrong shape for {name}")
             self._shapes[name], self._warm = tuple(shape), False
             return True
@@ -172,12 +178,16 @@ def module(cuda, version="10.3.0"):
     def _execute(context):
         demand(context and context._engine(), "a context or an engine used after it was freed")
         cuda.view(*context._scratch).fill(0xFF)
-        feeds = {n: context._tensor(port, context._shapes[n]) for n, port in context._inputs.items()}
+        feeds = {
+            n: context._tensor(port, context._shapes[n]) for n, port in context._inputs.items()
+        }
         results = context._engine()._session.run(None, feeds)
         for (name, port), result in zip(context._outputs.items(), results, strict=True):
             out = context._tensor(port, context.get_tensor_shape(name))
             demand(out.shape == result.shape, f"a wrong shape for {name}")
-            demand(not any(np.may_share_memory(out, x) for x in feeds.values()), "an aliased output")
+            demand(
+                not any(np.may_share_memory(out, x) for x in feeds.values()), "an aliased output"
+            )
             out[...] = result
 
     names = {name: value for name, value in locals().items() if name[0].isupper()}

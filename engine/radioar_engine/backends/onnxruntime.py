@@ -23,7 +23,9 @@ def session_options(threads: int) -> ort.SessionOptions:
     # Threads spin between operators, and sleep as soon as a run ends: an idle engine uses no CPU.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # The fused operator takes several times as long as the two that it replaces.
-    options.add_session_config_entry("optimization.disable_specified_optimizers", "SkipLayerNormFusion")
+    options.add_session_config_entry(
+        "optimization.disable_specified_optimizers", "SkipLayerNormFusion"
+    )
     return options
 
 
