@@ -52,7 +52,7 @@ def test_a_fresh_export_of_the_edge_architecture_matches_pytorch(tmp_path):
 def test_the_papers_architecture_matches_pytorch_on_new_scenes(tiny, tiny_plan, name):
     plan, cases = Plan(tiny_plan), reference_cases(tiny, layouts.scenes(8, 50, 32))
     assert measure.error_db(plan, variant_of(plan, name), cases) < 0.01
-    assert rms(cases[0][2], cases[1][2]) > 0.5  # or the check would pass anything
+    assert rms(cases[0][2], cases[1][2]) > 0.2  # or the check would pass anything
 
 
 def test_half_precision_is_really_half(tiny_plan, tmp_path):

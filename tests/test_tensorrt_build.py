@@ -2,7 +2,6 @@
 
 import ast
 import csv
-import logging
 import re
 import subprocess
 import sys
@@ -21,10 +20,10 @@ from support import ROOT, shared
 needs_rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs tensorrt-rtx")
 
 # What our graphs may use. TensorRT's ONNX parser has had each of these since 8.6 or before.
-OPERATORS = """Add Atan AveragePool Cast Clip Concat Conv DepthToSpace DequantizeLinear Div Equal Erf
-Expand Gather GatherElements Gemm GridSample HardSigmoid Identity LayerNormalization Log MatMul Max Min
-Mul Pad QuantizeLinear ReduceMax ReduceMean Relu Reshape Resize Shape Sigmoid Sign Slice Softmax Split
-Sqrt Squeeze Sub Transpose Unsqueeze"""
+OPERATORS = """Add Atan AveragePool Cast Clip Concat Conv DepthToSpace DequantizeLinear Div Equal
+Erf Expand Gather GatherElements Gemm GridSample HardSigmoid Identity LayerNormalization Log MatMul
+Max Min Mul Pad QuantizeLinear ReduceMax ReduceMean Relu Reshape Resize Shape Sigmoid Sign Slice
+Softmax Split Sqrt Squeeze Sub Transpose Unsqueeze"""
 
 
 def check_graphs(plan):
@@ -44,7 +43,8 @@ def test_graphs_keep_to_tensorrt_10_3(tiny_plan):
 @needs_rtx
 def test_the_bundled_plan_builds_for_sm86_without_torch_or_onnx(tmp_path):
     script = (
-        "import sys; sys.modules.update(torch=None, onnx=None); from radioar_engine.cli import main;"
+        "import sys; sys.modules.update(torch=None, onnx=None);"
+        "from radioar_engine.cli import main;"
         "sys.exit(main(['build', '--target', 'sm86', '-o', 'edge.plan']))"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
@@ -54,17 +54,18 @@ def test_the_bundled_plan_builds_for_sm86_without_torch_or_onnx(tmp_path):
 
 
 @needs_rtx
-def test_attention_is_fused_weights_are_stored_once_and_int8_builds(tmp_path, caplog):
+def test_attention_is_fused_weights_are_stored_once_and_int8_builds(tmp_path):
     fields = {"scales": [1, 2, 8], "depth": 2, "width": 512, "image_size": 32}
     fields |= {"conv_widths": [8, 8, 32], "encoder_blocks": [0, 0, 1], "decoder_blocks": [0, 0, 1]}
     model, path = radioar.create(radioar.Config.from_dict(fields)), tmp_path / "m.plan"
     export(lambda: model, path, Options(Choice(precision="int8"), architecture="sm86"))
-    with caplog.at_level(logging.DEBUG, "radioar_engine.backends.tensorrt_library"):
-        build(Plan(path), path, Choice(precision="fp16"), architecture="sm86")
-    assert len(set(re.findall(r"_gemm_mha_v2\w*", caplog.text))) >= 2  # one for each block
+    build(Plan(path), path, Choice(precision="fp16"), architecture="sm86")
     plan = Plan(path)
     check_graphs(plan)
-    sizes = {made.variant: made.engines["step"].size for made in plan.manifest.builds}
+    steps = {made.variant: made.engines["step"] for made in plan.manifest.builds}
+    kernels = bytes(plan.read(steps["tensorrt-fp16"]))
+    assert kernels.count(b"name=_gemm_mha_v2 ") == 2  # one fused kernel for each block
+    sizes = {variant: blob.size for variant, blob in steps.items()}
     weights = sum(weight.numel() for weight in model.transformer.blocks.parameters())
     assert 2 * weights < sizes["tensorrt-fp16"] < 2.6 * weights
     assert weights < sizes["tensorrt-int8"] < 0.8 * sizes["tensorrt-fp16"]

@@ -1,0 +1,109 @@
+"""Masks as people save them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from radioar_engine import InputError, load_scene
+from support import law_db, town
+
+MASK = town(200, 256)
+GREY = MASK.astype(np.uint8) * 255
+
+
+def image(array=GREY):
+    return Image.fromarray(array)
+
+
+def on_clear(ink, behind):
+    return image(np.where(MASK[..., None], np.uint8([*ink, 255]), np.uint8([*behind, 0])))
+
+
+def swapped_palette():
+    picture = image(1 - MASK.astype(np.uint8))
+    picture.putpalette([255, 255, 255, 0, 0, 0])
+    return picture
+
+
+PICTURES = {
+    "one-bit.png": lambda: image(MASK),
+    "grey.png": image,
+    "zero-one.png": lambda: image(MASK.astype(np.uint8)),
+    "palette.png": lambda: image().convert("P"),
+    "swapped-palette.png": swapped_palette,
+    "rgb.PNG": lambda: image().convert("RGB"),
+    "opaque.png": lambda: image().convert("RGBA"),
+    "white-on-clear.png": lambda: on_clear([255] * 3, [255] * 3),
+    "black-on-clear.png": lambda: on_clear([0] * 3, [0] * 3),
+    "red-on-clear.png": lambda: on_clear([200, 0, 0], [255] * 3),
+    "16-bit.png": lambda: image(MASK.astype(np.uint16) * 65535),
+    "16-bit-low.png": lambda: image(GREY.astype(np.uint16)),
+    "grey.tif": image,
+    "one-bit.tiff": lambda: image(MASK),
+    "float.tif": lambda: image(MASK.astype(np.float32)),
+    "grey.jpg": image,
+    "rgb.jpeg": lambda: image().convert("RGB"),
+    "grey.bmp": image,
+}
+
+
+@pytest.mark.parametrize("name", PICTURES)
+def test_every_kind_of_picture_gives_the_same_mask(tmp_path, name):
+    PICTURES[name]().save(tmp_path / name)
+    assert np.array_equal(load_scene(tmp_path / name).buildings, MASK)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [MASK, GREY, MASK * 1, MASK * 1.0, np.asfortranarray(MASK), MASK[None], GREY[..., None]],
+)
+def test_every_kind_of_array_gives_the_same_mask(tmp_path, array):
+    np.save(tmp_path / "m.npy", array)
+    assert np.array_equal(load_scene(tmp_path / "m.npy").buildings, MASK)
+
+
+def test_a_dense_city_survives_jpeg(tmp_path):
+    from radioar import layouts
+
+    mask = layouts.generate("blocks", np.random.default_rng(3))
+    image(mask).convert("L").save(tmp_path / "m.jpg", quality=60)
+    assert np.array_equal(load_scene(tmp_path / "m.jpg").buildings, mask)
+
+
+def test_invert_takes_black_on_white(tmp_path):
+    image(255 - GREY).save(tmp_path / "m.png")
+    on_clear([0] * 3, [0] * 3).save(tmp_path / "clear.png")
+    for source in (tmp_path / "m.png", tmp_path / "clear.png", ~MASK):
+        assert np.array_equal(load_scene(source, invert=True).buildings, MASK)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8),
+        (2.57 * (law_db(MASK.shape, 20, 20) + 147) * ~MASK).astype(np.uint8),
+        (MASK * np.arange(256) // 60 * 10).astype(np.uint8),
+    ],
+    ids=["photo", "gain map", "height map"],
+)
+def test_a_picture_that_is_no_mask_is_refused_by_name(tmp_path, array):
+    image(array).save(tmp_path / "other.png")
+    with pytest.raises(InputError, match=r"other\.png is not a building mask"):
+        load_scene(tmp_path / "other.png")
+
+
+def test_files_that_cannot_be_read_name_the_cause(tmp_path):
+    image().save(tmp_path / "whole.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "whole.png").read_bytes()[:120])
+    (tmp_path / "empty.png").touch()
+    np.save(tmp_path / "objects.npy", np.array([[None]]))
+    Image.new("1", (12_001, 2)).save(tmp_path / "wide.png")
+    for name, cause in {
+        "cut.png": "truncated",
+        "empty.png": "not a PNG",
+        "objects.npy": "not a .npy array of numbers",
+        "wide.png": "over the limit",
+        "missing.png": "no file",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            load_scene(tmp_path / name)
