@@ -10,6 +10,8 @@ from radioar_engine import BackendError, Engine, backends
 from radioar_engine.cli import main
 from support import TINY
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run a process on each core
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

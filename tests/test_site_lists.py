@@ -32,8 +32,8 @@ def read(tmp_path_factory):
         "name,x,y,power_dbm\nRådhus,120,80,23.5\nNorth 2,20,20,30\n",
         "\ufeffName;X;Y;Power (dBm)\r\nRådhus;120;80;23,5\r\nNorth 2;20;20;30",
         "sep=;\nname;x;y;power\nRådhus;120,0;80;23,5\nNorth 2;20;20;30\n;;;\n",
-        "Sites, phase 2\n\nname, x, y, power_dbm\n\nRådhus, 120, 80, 23.5\n,,,\nNorth 2 ,20,20,30\n",
-        'y\tSite Name\tx\ttxPower\tnotes\n80\tRådhus\t120\t23.5 dBm\t"a\nb"\n20\tNorth 2\t20\t1 W\n',
+        "Sites, phase 2\n\nname, x, y, power\n\nRådhus, 120, 80, 23.5\n,,,\nNorth 2 ,20,20,30\n",
+        'y\tSite Name\tx\ttxPower\tnote\n80\tRådhus\t120\t23.5 dBm\t"a\nb"\n20\tNorth 2\t20\t1 W\n',
         '"name","x","y","power_dbm",,\r"Rådhus","120","80","23,5",,\r"North 2","20","20","30",,\r',
     ],
 )

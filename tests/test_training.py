@@ -12,6 +12,7 @@ import torch
 import radioar
 from radioar.cli import main
 from radioar.dataset import Maps
+from radioar.model.pyramid import running_sums
 from radioar.simulator.generate import simulate
 from radioar.simulator.simulator import Simulator
 from radioar.training import trainer
@@ -56,12 +57,20 @@ def error(model, condition, levels):
 def test_each_of_the_papers_stages_learns_and_the_result_runs(data, tmp_path):
     calm(model := radioar.create(TINY))
     condition, levels = held_out(data)
+
+    @torch.no_grad()
+    def loss(name, kind):
+        if name != "fem":
+            return kind(model)(condition, levels)
+        total = running_sums(model.tokenize(levels), model.scales)[-1]
+        return (total - model.map_encoder(levels)[0]).square().mean()
+
     for name, kind in stages_of(TINY).items():
         before = {key: value.clone() for key, value in model.state_dict().items()}
-        loss = kind(model)(condition, levels).item()
+        before_loss = loss(name, kind)
         recipe = Recipe(steps=80, batch=4, learning_rate=0.01, stages=(name,))
         Trainer(model, Maps(data, split="train"), tmp_path / name, recipe).run()
-        assert kind(model)(condition, levels).item() < 0.7 * loss, name
+        assert loss(name, kind) < 0.7 * before_loss, name
         changed = {k.split(".")[0] for k, v in model.state_dict().items() if not v.equal(before[k])}
         assert changed == set(kind.parts)
         assert radioar.load(tmp_path / name).trained == (name == "transformer")

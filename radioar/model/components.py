@@ -113,7 +113,8 @@ class Decode(Component):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor]:
         levels = self.decoder(inputs[0], dict(zip(self.guides, inputs[1:], strict=True)))
-        return (self.units.to_db(levels.squeeze(1)),)
+        # In FP32, the top level's gain rounds to just above the top of the scale.
+        return (self.units.to_db(levels.squeeze(1)).clamp(max=self.units.max_gain_db),)
 
 
 def components(model: RadioAR) -> dict[str, Component]:
