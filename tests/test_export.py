@@ -72,8 +72,7 @@ def test_half_precision_is_really_half(tiny_plan, tmp_path):
         return replace(variant, graphs=variant.graphs | {"dc": graph_io.store(tidy(model), writer)})
 
     plan = Plan(edited(tiny_plan, tmp_path / "over.plan", overflow))
-    with pytest.raises(BackendError, match=r"not finite"):
-        measure.error_db(plan, plan.manifest.variants[0], plan.references())
+    assert measure.error_db(plan, plan.manifest.variants[0], plan.references()) > 99
 
 
 def stale_cache(monkeypatch):

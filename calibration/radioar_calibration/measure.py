@@ -9,7 +9,7 @@ from radioar_engine.backends.host import HostRunner
 from radioar_engine.backends.onnxruntime import OnCpu, Sessions
 from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import Variant
-from radioar_engine.session import Case, Session
+from radioar_engine.session import Case, NotFiniteError, Session
 
 
 class Emulated(OnCpu):
@@ -27,7 +27,10 @@ class Emulated(OnCpu):
 def error_db(
     plan: Plan, variant: Variant, cases: Sequence[Case], threads: int | None = None
 ) -> float:
-    """The worst RMS error over any one map."""
+    """The worst RMS error over any one map. An overflow counts as the whole scale."""
     backend = Emulated() if variant.runtime == "tensorrt" else OnCpu()
     with Session(plan, backend, variant, threads) as session:
-        return session.error_db(cases)
+        try:
+            return session.error_db(cases)
+        except NotFiniteError:
+            return plan.config.units.span_db

@@ -25,6 +25,10 @@ MAX_THREADS = 1024
 Case = tuple[Mask, tuple[int, int], Floats]  # buildings, transmitter, and the right answer in dB
 
 
+class NotFiniteError(BackendError):
+    """A run overflowed."""
+
+
 def default_threads() -> int:
     """The cores that this process may use, up to the count past which one map gains little."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -69,7 +73,7 @@ class Session:
         with failures_of(self.variant.runtime):
             self.runner.run(buildings, tx, gain_db)
         if not math.isfinite(gain_db.max() - gain_db.min()):
-            raise BackendError(
+            raise NotFiniteError(
                 f"The model's output is not finite ({self.variant.name}). "
                 "Export the plan again with --precision fp32."
             )

@@ -59,7 +59,7 @@ def export(load: Callable[[], RadioAR], output: PathLike, options: Options | Non
         parameters = sum(weight.numel() for weight in model.parameters())
         small = parameters < SMALL_MODEL
         # A large model takes minutes a scene on a CPU.
-        calibration, unseen = _scenes(model.config.image_size, 16 if small else 1, options.data)
+        calibration, unseen = _scenes(model.config.image_size, 48 if small else 1, options.data)
         log.info("running the PyTorch reference on %d scenes", len(unseen))
         cases = reference_cases(model, unseen)
         references = [
@@ -119,7 +119,7 @@ def _refuse_early(options: Options) -> None:
 
 def _scenes(size: int, count: int, data: PathLike | None) -> tuple[Scenes, Scenes]:
     """Scenes to calibrate on, and others to measure on."""
-    calibration, unseen = layouts.scenes(count, 1, size), layouts.scenes(count, 2, size)
+    calibration, unseen = layouts.scenes(count, 1, size), layouts.scenes(-(-count // 2), 2, size)
     if data is not None:
         folder, rng = Folder(data), np.random.default_rng(0)
         cities = rng.permutation(folder.cities("all"))[: 2 * count]

@@ -23,15 +23,15 @@ def tune(model: ir.Model) -> ir.Model:
         "MatMul": _drop_identity,
         "Transpose": _move_without_transposing,
     }
-    model = with_shapes(model)
+    model = _with_shapes(model)
     for node in list(model.graph):
         if node.graph and node.op_type in rewrites:
             rewrites[node.op_type](Inserter(node), node)
-    model = tabulate(with_shapes(tidy(model)))
-    return with_shapes(fold(ir.to_proto(model)))
+    model = tabulate(_with_shapes(tidy(model)))
+    return _with_shapes(fold(ir.to_proto(model)))
 
 
-def with_shapes(model: ir.Model) -> ir.Model:
+def _with_shapes(model: ir.Model) -> ir.Model:
     """ONNX cannot infer through private operators. Ours keep the shape of their first input."""
     proto = ir.to_proto(model)
     for node in proto.graph.node:
@@ -121,9 +121,6 @@ def _sample_by_rows(edit: Inserter, node: ir.Node) -> None:
     def values(*numbers: float) -> ir.Value:
         return edit.constant(np.array(numbers, np.float32)[:, None])
 
-    def mix(start: ir.Value, end: ir.Value, weight: ir.Value) -> ir.Value:
-        return edit.op("Add", start, edit.op("Mul", edit.op("Sub", end, start), weight))
-
     def part(stack: ir.Value, index: int) -> ir.Value:
         return edit.op("Gather", stack, edit.constant(np.array(index)))
 
@@ -134,13 +131,18 @@ def _sample_by_rows(edit: Inserter, node: ir.Node) -> None:
     cell = edit.op("Min", edit.op("Floor", at), values(width - 2, height - 2))
     first = edit.op("MatMul", edit.constant(np.array([[1, width]], np.float32)), cell)
     table = edit.reshape(edit.op("Transpose", image, perm=[0, 2, 3, 1]), -1, channels)
-    corners = (edit.reshape(edit.op("Add", first, values(n)), -1) for n in (0, 1, width, width + 1))
-    a, b, c, d = (
-        edit.op("Transpose", edit.op("Gather", table, edit.op("Cast", n, to=ir.DataType.INT32)))
-        for n in corners
+    corners = edit.op(
+        "Cast", edit.op("Add", first, values(0, 1, width, width + 1)), to=ir.DataType.INT32
     )
+    around = edit.reshape(edit.op("Gather", table, corners), -1, channels)
     share = edit.op("Sub", at, cell)
-    sampled = mix(mix(a, b, part(share, 0)), mix(c, d, part(share, 0)), part(share, 1))
+    pairs = edit.op(
+        "Add", edit.op("Mul", edit.reshape(share, 2, 1, -1), values(-1, 1)), values(1, 0)
+    )
+    weights = edit.op("Mul", edit.reshape(part(pairs, 1), 2, 1, -1), part(pairs, 0))
+    weighted = edit.op("Mul", edit.op("Transpose", around), edit.reshape(weights, -1))
+    axis = edit.constant(np.array([1]))
+    sampled = edit.op("ReduceSum", edit.reshape(weighted, channels, 4, -1), axis, keepdims=0)
     edit.replace(edit.reshape(sampled, 1, channels, rows, columns))
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from radioar.model.components import Port, components, scale_tables, to_half
 from radioar.model.network import RadioAR
-from radioar_calibration import graph_io, int8, ranges
+from radioar_calibration import graph_io, int8, integer, ranges
 from radioar_calibration.ranges import Scenes
 from radioar_engine.backends.torch import PREFIX
 from radioar_engine.plan import Plan
@@ -99,7 +99,7 @@ def joined(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes)
     models: dict[Precision, ir.Model] = {"fp32": unrolled}
     if calibration:
         log.info("calibrating INT8 for the CPU on %d scenes", len(calibration))
-        models["int8"] = tuning.with_shapes(int8.convolutions_for_cpu(unrolled, calibration))
+        models["int8"] = integer.for_cpu(unrolled, calibration)
     stored = {
         precision: {name: graph_io.store(part, writer) for name, part in join.split(model).items()}
         for precision, model in models.items()

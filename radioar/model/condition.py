@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from radioar.config import Config
 from radioar.model import sight
 from radioar.model.convs import Down
+from radioar.model.transformer import norm
 from radioar.model.walls import WallGate
 
 
@@ -42,7 +43,8 @@ class ConditionEncoder(nn.Module):
         stages = self.trunk(x)
         if config.skips:
             guides |= {f"skip{i}": stage for i, stage in enumerate(stages)}
-        embedding = F.silu(self.embed(stages[-1].float().mean((2, 3)).to(x.dtype)))
+        # Normalised, or an unusual scene could scale the attention scores past FP16's range.
+        embedding = F.silu(self.embed(norm(stages[-1].float().mean((2, 3))).to(x.dtype)))
         return {
             "context": stages[-1].permute(0, 2, 3, 1),
             "embedding": embedding,

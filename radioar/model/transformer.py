@@ -11,7 +11,7 @@ from radioar.config import Config
 from radioar.model.pyramid import resize
 
 
-def _norm(x: Tensor) -> Tensor:
+def norm(x: Tensor) -> Tensor:
     return F.layer_norm(x.float(), x.shape[-1:], eps=1e-5).to(x.dtype)  # FP16 statistics overflow
 
 
@@ -52,12 +52,12 @@ class Block(nn.Module):
         Keys and values, `past` included, are [tokens,B,D], so that the past is a prefix of a cache.
         """
         scale, shift, gate, mlp_scale, mlp_shift, mlp_gate = (style + self.style).split(1, dim=1)
-        h = _norm(x) * scale + shift
+        h = norm(x) * scale + shift
         new = self.key(h).transpose(0, 1), self.value(h).transpose(0, 1)
         both = [torch.cat(pair) for pair in zip(past, new, strict=True)] if past else new
         k, v = (part.transpose(0, 1) for part in both)
         x = x + gate * self.mix(self.attend(self.query(h), k, v, mask))
-        h = _norm(x) * mlp_scale + mlp_shift
+        h = norm(x) * mlp_scale + mlp_shift
         return x + mlp_gate * self.contract(self.gelu(self.expand(h))), *new
 
 
@@ -93,7 +93,7 @@ class Transformer(nn.Module):
         for i, block in enumerate(self.blocks):
             x, keys, values = block(x, style, past[2 * i : 2 * i + 2])
             new += [keys, values]
-        tokens = self.head(_norm(x)).float().unflatten(1, (down.shape[0], down.shape[0]))
+        tokens = self.head(norm(x)).float().unflatten(1, (down.shape[0], down.shape[0]))
         return latent + resize(tokens, up), new
 
     def all_scales(
@@ -108,7 +108,7 @@ class Transformer(nn.Module):
         x, mask = torch.cat(parts, dim=1), scale[:, None] >= scale[None, :]
         for block in self.blocks:
             x = block(x, style, (), mask)[0]
-        maps = self.head(_norm(x)).float().split([p.shape[1] for p in parts], dim=1)
+        maps = self.head(norm(x)).float().split([p.shape[1] for p in parts], dim=1)
         return [m.unflatten(1, (len(d), len(d))) for m, d in zip(maps, downs, strict=True)]
 
 

@@ -12,9 +12,10 @@ class Muon(torch.optim.AdamW):
 
     `torch.optim.Muon` takes no convolution kernels and computes in bfloat16, which most CPUs
     emulate slowly. Steps are scaled to AdamW's size, so that one learning rate serves both.
+    The weight decay keeps activations small enough for FP16 and INT8.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, decay: float = 0.01) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, decay: float = 0.1) -> None:
         trained = [p for p in parameters if p.requires_grad]
         self._matrices = [p for p in trained if p.ndim > 1 and min(len(p), p[0].numel()) >= 8]
         rest = [p for p in trained if not any(p is m for m in self._matrices)]

@@ -1,0 +1,161 @@
+"""Lowers an unrolled loop to unbroken runs of ONNX Runtime's integer kernels, for the CPU.
+
+Those kernels take one step size for a whole tensor, and so does that library's quantiser, which
+misses the error budget on some maps. Here each channel has a step of its own, folded into the
+weights on either side. Between layers, tensors stay unsigned bytes with their channels last.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
+from radioar_calibration.observed import Observed
+from radioar_calibration.ranges import Scenes
+from radioar_calibration.rounding import Doubles, round_weights
+
+# A channel's step follows its range to this power. At 1, faint channels get too coarse weights.
+_EVENNESS = 0.7
+_HEADROOM = 1.2  # for scenes unlike any in calibration
+_FIRST = [0, 3, 1, 2]  # brings the channels first
+
+
+@dataclass(frozen=True)
+class _Code:
+    """A value is (byte - zero) * step * profile[channel]."""
+
+    profile: Doubles
+    step: float
+    zero: int
+
+    @property
+    def steps(self) -> Doubles:
+        return self.step * self.profile
+
+    def operands(self, edit: Inserter, steps: Any) -> list[ir.Value]:
+        steps = np.array(steps if np.ptp(steps) else np.ravel(steps)[0], np.float32)
+        return [edit.constant(steps), edit.constant(np.full(steps.shape, self.zero, np.uint8))]
+
+
+def _is_worth_it(node: ir.Node) -> bool:
+    """Convolutions of one plane only rearrange it, and products on a coarse grid cost little."""
+    if node.op_type not in ("Conv", "Gemm") or not all(map(constant_of, node.inputs[1:])):
+        return False
+    x, weights = shape_of(node.inputs[0]), shape_of(node.inputs[1])
+    if node.op_type == "Gemm":
+        return x[0] >= 64 and len(node.inputs) == 3 and not node.attributes.get_int("transB")
+    return len(node.inputs) == 3 and (weights[2] > 1 or x[2] > 64)
+
+
+def _result(node: ir.Node) -> ir.Value:
+    """A ReLU that follows costs nothing: it is the saturation of bytes whose zero is 0."""
+    users = node.outputs[0].consumers()
+    return users[0].outputs[0] if [user.op_type for user in users] == ["Relu"] else node.outputs[0]
+
+
+def _operands(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs[: 2 if node.op_type == "Add" else 1] if value]
+
+
+def _choose(graph: ir.Graph) -> list[ir.Node]:
+    products = {node for node in graph if _is_worth_it(node)}
+    fed = {node.inputs[0] for node in products if node.op_type == "Conv"}
+    return [n for n in graph if n in products or (n.op_type == "Add" and _result(n) in fed)]
+
+
+def _codes(nodes: list[ir.Node], seen: Observed) -> dict[ir.Value, _Code]:
+    groups = {value: {value} for value in seen.low}
+    for node in nodes:
+        if node.op_type == "Add":  # its terms and its sum must share a profile
+            joined = set().union(*(groups[v] for v in (*_operands(node), _result(node))))
+            groups |= dict.fromkeys(joined, joined)
+    read = {_operands(node)[0] for node in nodes if node.op_type == "Conv"}
+    codes = {}
+    for value, group in groups.items():
+        peaks = np.max([np.maximum(seen.high[v], -seen.low[v]) for v in group], axis=0) + 1e-6
+        profile = (peaks / peaks.max()).clip(0.03) ** (_EVENNESS * bool(group & read))
+        low, high = (_HEADROOM * ends[value] / profile for ends in (seen.low, seen.high))
+        if [user.op_type for user in value.consumers()] == ["HardSigmoid"]:
+            low, high = np.full((2, 1), [[-3.05], [3.05]])  # it is flat beyond 3
+        step = max(high.max() - low.min(), 1e-6) / 255
+        codes[value] = _Code(profile, step, round(-low.min() / step))
+    return codes
+
+
+class _Lowering:
+    def __init__(self, codes: dict[ir.Value, _Code], seen: Observed) -> None:
+        self._codes, self._seen = codes, seen
+        self._bytes: dict[ir.Value, ir.Value] = {}
+
+    def _as_bytes(self, edit: Inserter, value: ir.Value) -> ir.Value:
+        if value not in self._bytes:
+            code = self._codes[value]
+            made = edit.op("QuantizeLinear", value, *code.operands(edit, code.steps), axis=1)
+            _, channels, *plane = shape_of(value)
+            if plane:  # as a matrix, it is transposed several times as fast
+                made = edit.op("Transpose", edit.reshape(made, channels, -1), perm=[1, 0])
+                made = edit.reshape(made, 1, *plane, channels)
+            self._bytes[value] = made
+        return self._bytes[value]
+
+    def _rounded(self, node: ir.Node, weights: Doubles, bias: Doubles) -> tuple[Any, Any, Any]:
+        """For [O,I,...] weights, as they apply to the bytes of the node's input."""
+        steps = self._codes[_operands(node)[0]].steps.repeat(weights[0, 0].size)
+        moments = self._seen.moments[node] / np.outer(*[np.append(steps, 1)] * 2)
+        whole, *rest = round_weights(weights.reshape(len(weights), -1) * steps, bias, moments)
+        return whole.reshape(weights.shape), *rest  # type: ignore[return-value]
+
+    def lower(self, node: ir.Node) -> None:
+        edit, inputs = Inserter(node), []
+        for value in _operands(node):
+            code = self._codes[value]
+            step = code.step if node.op_type == "Add" else 1
+            inputs += [self._as_bytes(edit, value), *code.operands(edit, step)]
+        if node.op_type == "Add":
+            code = self._codes[_result(node)]
+            made = edit.op("com.microsoft::QLinearAdd", *inputs, *code.operands(edit, code.step))
+            self._hand_on(edit, _result(node), made)
+            return
+        weights, bias = (t.numpy().astype(float) for t in map(constant_of, node.inputs[1:]) if t)
+        whole, bias, steps = self._rounded(
+            node, weights.T if node.op_type == "Gemm" else weights, bias
+        )
+        zeros = np.zeros(len(steps), np.int8)
+        if node.op_type == "Gemm":  # its result is FP32 at once
+            parts = map(edit.constant, (whole.T.copy(), steps.astype("f4"), zeros, bias))
+            edit.replace(edit.op("com.microsoft::QGemm", *inputs, *parts))
+            return
+        code = self._codes[_result(node)]
+        inputs += map(edit.constant, (whole, (steps / code.steps).astype("f4"), zeros))
+        inputs += [*code.operands(edit, 1), edit.constant(bias)]
+        made = edit.op("com.microsoft::QLinearConv", *inputs, channels_last=1, **node.attributes)
+        self._hand_on(edit, _result(node), made)
+
+    def _hand_on(self, edit: Inserter, value: ir.Value, made: ir.Value) -> None:
+        """Give the FP32 layers that read `value` a copy, which is dropped if there are none."""
+        code, self._bytes[value] = self._codes[value], made
+        operands = code.operands(edit, code.steps)
+        if np.ptp(code.profile):  # a step for each channel is fast only with the channels first
+            copy = edit.op("Transpose", made, perm=_FIRST)
+            copy = edit.op("DequantizeLinear", copy, *operands, axis=1)
+        else:
+            copy = edit.op("Transpose", edit.op("DequantizeLinear", made, *operands), perm=_FIRST)
+        copy.type, copy.shape = value.type, value.shape
+        self._codes[copy], self._bytes[copy] = code, made
+        ir.convenience.replace_all_uses_with(value, copy)
+
+
+def for_cpu(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
+    model = ir.from_proto(ir.to_proto(unrolled))
+    nodes = _choose(model.graph)
+    values = [value for node in nodes for value in _operands(node)]
+    values += [_result(node) for node in nodes if node.op_type != "Gemm"]
+    products = [node for node in nodes if node.op_type != "Add"]
+    seen = Observed(model, list(dict.fromkeys(values)), products, scenes)
+    lowering = _Lowering(_codes(nodes, seen), seen)
+    model.graph.opset_imports["com.microsoft"] = 1
+    for node in nodes:
+        lowering.lower(node)
+    return tidy(model)
