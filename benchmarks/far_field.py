@@ -1,0 +1,99 @@
+"""The continuation beyond the model's window, against the simulator on 768 m scenes."""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from radioar import PRESETS, layouts
+from radioar.dataset import Folder
+from radioar.simulator.simulator import Simulator
+from radioar.units import LOS_DB_PER_DECADE, Floats, Mask
+from radioar_engine import Engine, Scene, farfield
+from radioar_engine.grid import Grid
+from radioar_engine.sitemap import SiteMap
+
+SIZE, NOISE_DB = 768, -127
+EDGE = PRESETS["edge"]
+CONSTANTS = ("SHADOW_DB", "SHADOW_METRES", "THROUGH_DB", "THROUGH_METRES")
+
+Case = tuple[str, Mask, tuple[int, int], Floats]
+
+
+def cases(seed: int, cities: str | None) -> Iterator[Case]:
+    """Two layouts of each kind, with three transmitters each."""
+    simulator, rng = Simulator.load(), np.random.default_rng(seed)
+
+    def tile(kind: str) -> Mask:
+        if kind != "cities":
+            return layouts.generate(kind, rng)
+        folder = Folder(str(cities))
+        return folder.buildings(rng.choice(folder.cities("train")))
+
+    for kind in 2 * ["blocks", "scattered", "single", "rectangles", *["cities"] * bool(cities)]:
+        if kind == "blocks":  # streets that run the whole way
+            mask = layouts.generate(kind, rng, SIZE)
+        else:
+            mask = np.block([[tile(kind) for _ in range(3)] for _ in range(3)])
+        layout = simulator.prepare(mask)
+        for tx in (layouts.place_transmitter(mask, rng) for _ in range(3)):
+            yield kind, mask, tx, EDGE.units.to_db(simulator.levels(layout, tx))
+
+
+def errors_db(estimate_db: Floats, truth_db: Floats, where: Mask) -> Floats:
+    """Only where one of the two is above the noise: agreeing on silence would flatter."""
+    return (estimate_db - truth_db)[where & (np.maximum(estimate_db, truth_db) > NOISE_DB)]
+
+
+def fit(data: list[Case]) -> None:
+    """From the simulator's own windows, so that the constants do not depend on a model."""
+    maps = []
+    for _, mask, (x, y), truth_db in data:
+        left, top = (grid := Grid(Scene(mask), EDGE)).origin(x, y)
+        window_db = truth_db[top : top + grid.side, left : left + grid.side]
+        maps.append((SiteMap(grid, EDGE.units, x, y, (left, top), window_db), truth_db))
+
+    def residuals(logs: Floats) -> Floats:
+        vars(farfield).update(zip(CONSTANTS, np.exp(logs).tolist(), strict=True))
+        clipped = [
+            (each.whole().clip(NOISE_DB - 5) - truth_db.clip(NOISE_DB - 5))[~each.grid.buildings]
+            for each, truth_db in maps
+        ]
+        return np.concatenate(clipped)[::7].astype(float)
+
+    start = np.log([getattr(farfield, name) for name in CONSTANTS])
+    best = least_squares(residuals, start, diff_step=0.01, max_nfev=12)
+    print(dict(zip(CONSTANTS, np.exp(best.x).round(1).tolist(), strict=True)))
+
+
+def measure(data: list[Case]) -> None:
+    errors: dict[str, list[list[Floats]]] = {}
+    with Engine() as engine:
+        for kind, mask, (x, y), truth_db in data:
+            result, (rows, columns) = engine.predict(mask, (x, y)), np.indices(mask.shape)
+            distance = np.hypot(columns - x, rows - y).clip(1)
+            law_db = EDGE.units.max_gain_db - LOS_DB_PER_DECADE * np.log10(distance)
+            estimates = (
+                result.path_gain_db[0],
+                np.full_like(law_db, EDGE.units.min_gain_db),
+                law_db,
+            )
+            row = [errors_db(each, truth_db, result.continued() & ~mask) for each in estimates]
+            for name in (kind, "all"):
+                errors.setdefault(name, []).append(row)
+    print("| Layout | Maps | Continued, dB RMS | Its bias, dB | Dropped | Distance law alone |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for kind, parts in sorted(errors.items(), key=lambda item: item[0] == "all"):
+        pooled = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        ours, dropped, law = (np.sqrt(np.mean(each**2)) for each in pooled)
+        figures = f"{ours:.1f} | {pooled[0].mean():+.1f} | {dropped:.1f} | {law:.1f}"
+        print(f"| {kind} | {len(parts)} | {figures} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cities", help="a RadioMapSeer folder, for mosaics of real layouts")
+    parser.add_argument("--fit", action="store_true", help="print constants, from other scenes")
+    args = parser.parse_args()
+    (fit if args.fit else measure)(list(cases(int(args.fit), args.cities)))
