@@ -121,7 +121,9 @@ def workloads(model: RadioAR, small: bool, device: str) -> dict[str, list[Job]]:
 def compare(args: argparse.Namespace) -> dict[str, Any]:
     plan = Plan(args.plan[0] if args.plan else None)
     model = radioar.load(args.checkpoint) if plan.manifest.trained else radioar.create(plan.config)
-    makers = Peers(model, args.threads).makers(args.device, lossy=plan.small)
+    makers = Peers(model, args.threads).makers(
+        args.device, lossy=plan.small or args.device == "cuda"
+    )
     makers = {n: make for n, make in makers.items() if any(part in n for part in args.peers)}
     engines = [
         Engine(path, threads=args.threads, device=args.device, precision=precision)

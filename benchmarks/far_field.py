@@ -16,7 +16,7 @@ from radioar_engine.sitemap import SiteMap
 
 SIZE, NOISE_DB = 768, -127
 EDGE = PRESETS["edge"]
-CONSTANTS = ("SHADOW_DB", "SHADOW_METRES", "THROUGH_DB", "THROUGH_METRES")
+CONSTANTS = ("SHADOW_DB", "SHADOW_METRES", "THROUGH_DB_PER_METRE")
 
 Case = tuple[str, Mask, tuple[int, int], Floats]
 
@@ -64,7 +64,7 @@ def fit(data: list[Case]) -> None:
 
     start = np.log([getattr(farfield, name) for name in CONSTANTS])
     best = least_squares(residuals, start, diff_step=0.01, max_nfev=12)
-    print(dict(zip(CONSTANTS, np.exp(best.x).round(1).tolist(), strict=True)))
+    print(dict(zip(CONSTANTS, np.exp(best.x).round(3).tolist(), strict=True)))
 
 
 def measure(data: list[Case]) -> None:

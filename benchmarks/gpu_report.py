@@ -65,7 +65,7 @@ def main() -> bool:
         "GPU", "-c", "import radioar_engine.backends.cuda_driver as d; print(d.Gpu())"
     ):
         return False
-    report.step("Tests", "-m", "pytest", "-q", "--noconftest", "tests/test_gpu.py")
+    report.step("Tests", "-m", "pytest", "-q", "tests/test_gpu.py")
     device, quick = ["--device", args.device], ["--batches", 16, "--rounds", 3, "-o", output]
     models = {"edge": []} | {args.large: ["--preset", args.large, "--random-weights"]}
     with tempfile.TemporaryDirectory() as folder:
@@ -77,9 +77,11 @@ def main() -> bool:
                 if report.step(f"Export {model} for {backend}", *export):
                     bench = ["-m", "radioar_engine", "bench", plan, *choice, "--seconds", 3]
                     plans += [plan] * report.step(f"Bench {model} on {backend}", *bench)
-            if plans:
-                peers = ["benchmarks/compare.py", "--plan", *plans, *device, *quick]
-                report.step(f"{model} beside its peers", *peers, "--peers", "eager", "compile FP16")
+            # Compiling a large model takes minutes, so what is quick is reported first.
+            for peers in [[""]] if model == "edge" else [["eager"], ["eager", "compile FP16"]]:
+                command = ["benchmarks/compare.py", "--plan", *plans, *device, *quick]
+                if plans:
+                    report.step(f"{model} beside its peers", *command, "--peers", *peers)
     print(f"wrote {report.path}")
     return not report.failed
 

@@ -44,7 +44,7 @@ def one_client(address: str) -> float:
                     [timed(lambda: call(i)) for i in range(turn, turn + 25)]
                     for call in (local, remote)
                 ]
-            )  # noqa: B023
+            )
             assert rms_db(answers["local"], answers["remote"]) < 1e-3
     here, there = 1000 * np.median(times, axis=(0, 2))
     print(f"one client: {there:.2f} ms, against {here:.2f} ms in process: {there / here:.2f}x")

@@ -1,6 +1,7 @@
 """What the three commands share: logging to stderr, and failures without a traceback."""
 
 import argparse
+import io
 import logging
 import math
 import re
@@ -38,6 +39,8 @@ def positive(kind: Callable[[str], Number]) -> Callable[[str], Number]:
 def run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     """Call the parsed command's `handler`, and return the exit status."""
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a site's name may not fit the terminal's codec
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     for package in ("radioar", "radioar_engine", "radioar_calibration", "radioar_export"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -1,9 +1,9 @@
 import os
 from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import pytest
-from hypothesis import settings
 
 import radioar
 from radioar_engine import BackendError, Engine, backends
@@ -12,8 +12,13 @@ from support import TINY
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run a process on each core
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # `make gpu` runs without it
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+    )
+    settings.load_profile("seeded")
 
 
 @cache

@@ -51,6 +51,8 @@ def test_a_spreadsheets_csv_reads_as_a_clean_one(read, text):
         ("x,y\n1,\n", "position is missing"),
         ("x,y,power\n1,2,23,5\n", "more values than columns"),
         ("x;y\n1.234;2\n", "decimals or thousands"),
+        ('x,y,power_mw\n1,2,"1,000"\n', "decimals or thousands"),
+        ("name,x,y\nA,1,2\nB,3,4\nTotal,4,6\n", "line 4: 'Total' looks like a summary"),
         ("x,y,x\n1,2,3\n", "two columns named x"),
         ("x,y,power\n1,2,5000\n", "dBm"),
         ("x,y,Azimuth (deg)\n1,2,120\n", "Azimuth"),
@@ -71,7 +73,7 @@ def test_an_unclear_csv_names_the_cause(read, text, cause):
         ("height_m", "1.5", "25", "height of 25 m"),
         ("Antenna Height (ft)", "5", "82", "height of 24.99"),
         ("Height above ground", "2 m", "30m", "height of 30 m"),
-        ("freq_mhz", "5900", "3500", "frequency of 3.5 GHz"),
+        ("freq_mhz", "5\N{NO-BREAK SPACE}900", "3500", "frequency of 3.5 GHz"),
         ("Frequency", "5.9", "2600", "frequency of 2.6 GHz"),
     ],
 )

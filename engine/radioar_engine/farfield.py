@@ -18,11 +18,10 @@ CELL = 8  # pixels along one side of a coarse cell
 RAYS = 360
 _GROWTH = 1.02  # of the radius, from one ring to the next
 
-# Fitted to the simulator on large scenes; benchmarks/far_field.py measures the result.
-SHADOW_DB = 14.0  # the loss behind a first building, for a ray that was in line of sight
-SHADOW_METRES = 6.0  # of building, to reach most of that loss
-THROUGH_DB = 25.0  # more for many buildings: this times log(1 + metres crossed / THROUGH_METRES)
-THROUGH_METRES = 200.0
+# Fitted to the simulator on large scenes, by benchmarks/far_field.py.
+SHADOW_DB = 11.1  # the loss behind a first building, for a ray that was in line of sight
+SHADOW_METRES = 4.9  # of building, to reach most of that loss
+THROUGH_DB_PER_METRE = 0.027  # more, for all the building that the ray has crossed
 SPREAD_RAYS = 4  # light spreads into a shadow from about this many rays on each side
 
 _ANGLES = np.arange(RAYS) * math.tau / RAYS
@@ -108,7 +107,7 @@ class FarField:
         step = radii * (self._grid.metres * (1 - 1 / _GROWTH) / len(parts))
         crossed = (solid.reshape(len(radii), len(parts), RAYS).sum(1, np.float32) * step).cumsum(0)
         loss_db = -SHADOW_DB * np.exp(-edge_db / SHADOW_DB) * np.expm1(-crossed / SHADOW_METRES)
-        loss_db += THROUGH_DB * np.log1p(crossed / THROUGH_METRES)
+        loss_db += THROUGH_DB_PER_METRE * crossed
         # Sharp shadows fill in with distance, from the neighbouring rays.
         power = np.exp((edge_db + loss_db).astype(np.float32) * np.float32(-0.1))
         spread = power

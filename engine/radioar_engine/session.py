@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from radioar import __version__
 from radioar.errors import BackendError, InputError
 from radioar.metrics import rms_db
 from radioar.units import Floats, Mask
@@ -107,15 +108,11 @@ class Session:
         return os.path.exists(cache.path("proof", self._identity()))
 
     def _identity(self) -> str:
-        from importlib.metadata import version
-
         build = build_for(self.plan, self.variant, self.backend.target)
         content = [
             blob.sha256 for blob in blobs([self.variant, build, self.plan.manifest.references])
         ]
-        return str(
-            [version("radioar-engine"), self.backend.target, self.variant.tolerance_db, content]
-        )
+        return str([__version__, self.backend.target, self.variant.tolerance_db, content])
 
     def close(self) -> None:
         self.runner.close()

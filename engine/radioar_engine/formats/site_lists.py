@@ -20,6 +20,7 @@ from radioar_engine.sites import DEFAULT_POWER_DBM, MAX_SITES, Site
 MAX_BYTES = 50 << 20
 _TITLE_LINES = 50
 _BLANK = ("", "-", "none", "null", "n/a", "na", "nan")
+_SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
 _OMNI = ("omni", "omnidirectional", "0", "0.0", "0,0", "360", "360.0", "360,0")
 
 
@@ -80,6 +81,8 @@ def _site(record: _Record, scene: Scene | None) -> Site:
         x, y = scene.pixel(x, y)
     names = (record.cells.get(header) for header in record.fields.get("name", ()))
     name = next((str(name).strip() for name in names if name not in (None, "")), "")
+    if name.lower().rstrip(":") in _SUMMARIES:
+        raise InputError(f"{name!r} looks like a summary of the other rows. Remove or rename it")
     power = value("power")
     power = DEFAULT_POWER_DBM if power is None else power
     return Site(x, y, name, power, value("height"), value("frequency"))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 
 from radioar.errors import InputError
@@ -77,14 +78,14 @@ def find_fields(headers: Iterable[str]) -> dict[str, list[str]]:
 
 def number(field: str, header: str, cell: object, *, decimal_comma: bool = False) -> float:
     """A cell in the field's own unit. With `decimal_comma`, a point may separate thousands."""
-    text = str(cell).strip().lstrip("'").lower().replace("\N{MINUS SIGN}", "-")
+    text = unicodedata.normalize("NFKC", str(cell)).strip().lstrip("'").lower()
+    text = re.sub(r"(?<=\d) (?=\d{3}(?!\d))", "", text.replace("\N{MINUS SIGN}", "-"))
     units, match = _UNITS[field], _NUMBER.fullmatch(text)
     if not match or match[2] not in units:
         raise InputError(f"{header} is {cell!r:.40}, which is not a number in a known unit")
     digits, marks = match[1], "[.,]" if decimal_comma else ","
-    if field in ("x", "y") and re.fullmatch(rf"[1-9]\d?{marks}\d\d\d", digits):
-        raise InputError(
-            f"{header} is {cell!r}: decimals or thousands? Write whole pixels, as 1234"
-        )
-    in_header = next((word for word in _words(header) if word in units), "")
-    return units[match[2] or in_header](float(digits.replace(",", ".")))
+    unit = match[2] or next((word for word in _words(header) if word in units), "")
+    can_be_large = field in ("x", "y") or unit in ("mw", "w", "watt", "watts", "mhz")
+    if can_be_large and re.fullmatch(rf"[1-9]\d?{marks}\d\d\d", digits):
+        raise InputError(f"{header} is {cell!r}: decimals or thousands? Write it as 1234 or 1.23")
+    return units[unit](float(digits.replace(",", ".")))

@@ -9,11 +9,11 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 
 import prometheus_client as prometheus
 from aiohttp import web
 
+from radioar import __version__
 from radioar.errors import InputError, RadioARError
 from radioar_engine.engine import Engine
 from radioar_engine.serve import protocol
@@ -106,7 +106,7 @@ class Server:
             return _error(error.status, f"{error.reason}. The model is at /v2/models/{MODEL}.")
 
     async def _about(self, _: web.Request) -> web.Response:
-        about = {"name": "radioar-engine", "version": version("radioar-engine")}
+        about = {"name": "radioar-engine", "version": __version__}
         return web.json_response(about | {"extensions": ["binary_tensor_data"]})
 
     async def _live(self, _: web.Request) -> web.Response:
