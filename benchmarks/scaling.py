@@ -46,9 +46,8 @@ def start_up() -> None:
         for _ in range(9)
     ]
     bare, array, megabytes, picture, _ = np.median(runs, axis=0)
-    print(
-        f"{lines[0]}: {array:.2f} s, {array / bare:.1f}x the imports' {bare:.2f} s; {megabytes:.0f} MB"
-    )
+    ratio = f"{array / bare:.1f}x the imports' {bare:.2f} s"
+    print(f"{lines[0]}: {array:.2f} s, {ratio}; {megabytes:.0f} MB")
     print(f"{lines[1]}: {picture:.2f} s")
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import psutil
@@ -39,12 +40,8 @@ def one_client(address: str) -> float:
             answers["remote"] = client.infer("radioar", inputs(i)).as_numpy("path_gain_db")
 
         for turn in range(0, 1000, 25):
-            times.append(
-                [
-                    [timed(lambda: call(i)) for i in range(turn, turn + 25)]
-                    for call in (local, remote)
-                ]
-            )
+            numbers = range(turn, turn + 25)
+            times.append([[timed(partial(call, i)) for i in numbers] for call in (local, remote)])
             assert rms_db(answers["local"], answers["remote"]) < 1e-3
     here, there = 1000 * np.median(times, axis=(0, 2))
     print(f"one client: {there:.2f} ms, against {here:.2f} ms in process: {there / here:.2f}x")

@@ -15,9 +15,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run a process on each
 if find_spec("hypothesis"):  # `make gpu` runs without it
     from hypothesis import settings
 
-    settings.register_profile(
-        "seeded", derandomize=True, deadline=None, max_examples=40, database=None
-    )
+    seeded = {"derandomize": True, "deadline": None, "max_examples": 40, "database": None}
+    settings.register_profile("seeded", **seeded)
     settings.load_profile("seeded")
 
 

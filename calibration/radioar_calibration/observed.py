@@ -33,7 +33,7 @@ class Observed:
             proto.SerializeToString(), session_options(1), ["CPUExecutionProvider"]
         )
         for buildings, tx in scenes if values else ():
-            feed = {"buildings": np.uint8(buildings)[None, None], "tx": np.array([tx], np.int32)}
+            feed = {"buildings": buildings.astype("u1")[None, None], "tx": np.array([tx], np.int32)}
             seen = dict(zip(values, session.run([v.name for v in values], feed), strict=True))
             for value, array in seen.items():
                 others = (0, *range(2, array.ndim))
