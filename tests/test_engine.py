@@ -134,3 +134,14 @@ def test_threads_are_honoured_idle_and_given_back():
 def test_a_bad_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Engine(**options)
+
+
+def test_an_onnx_runtime_that_takes_weights_only_from_files(engine, monkeypatch):
+    """As 1.23 does, which is the last for Python 3.10."""
+    import onnxruntime
+
+    monkeypatch.delattr(
+        onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory", raising=False
+    )
+    with Engine() as old:
+        assert rms(*(each.predict(town(), SITES).path_gain_db for each in (old, engine))) < 1e-3

@@ -1,5 +1,7 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -29,6 +31,22 @@ def session_options(threads: int) -> ort.SessionOptions:
     return options
 
 
+@contextmanager
+def _finding_weights(plan: Plan, options: ort.SessionOptions) -> Iterator[None]:
+    if hasattr(options, "add_external_initializers_from_files_in_memory"):
+        data = plan.data
+        options.add_external_initializers_from_files_in_memory([WEIGHTS], [data], [len(data)])
+        options.add_session_config_entry(
+            "session.use_external_initializer_file_buffers_directly", "1"
+        )
+        yield
+        return
+    with plan.as_weights_file() as folder:  # 1.23, the last for JetPack 6, reads only files
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+        yield
+
+
 class Sessions:
     """One session a graph. Calibration passes `edited` graphs, which then run just as written."""
 
@@ -54,13 +72,9 @@ class Sessions:
     def _open(
         self, model: bytes, threads: int, stream: int | None, *, optimise: bool
     ) -> ort.InferenceSession:
-        options, data = session_options(threads), self._plan.data
+        options = session_options(threads)
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_external_initializers_from_files_in_memory([WEIGHTS], [data], [len(data)])
-        options.add_session_config_entry(
-            "session.use_external_initializer_file_buffers_directly", "1"
-        )
         if not self._plan.small:  # packing is a second copy of the weights
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_mem_pattern = options.enable_cpu_mem_arena = False
@@ -69,7 +83,8 @@ class Sessions:
             [] if stream is None else [(_CUDA, {"user_compute_stream": str(stream), "use_tf32": 0})]
         )
         providers = [*cuda, "CPUExecutionProvider"]
-        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
+        with _finding_weights(self._plan, options):
+            session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         if cuda and _CUDA not in session.get_providers():  # it would run on the CPU without a word
             raise BackendError(
                 "ONNX Runtime could not start its CUDA provider. Install the CUDA and cuDNN "

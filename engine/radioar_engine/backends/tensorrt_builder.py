@@ -1,7 +1,6 @@
 """Builds a variant's graphs into strongly typed TensorRT engines. Needs no torch."""
 
 import logging
-import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from radioar_engine.backends import tensorrt_library
 from radioar_engine.backends.base import GPU_BATCH, WORKSPACE_MB, checked_schedule
 from radioar_engine.backends.tensorrt_library import Library
 from radioar_engine.plan import Plan
-from radioar_engine.plan.manifest import WEIGHTS, Blob, Build, Graph, Variant
+from radioar_engine.plan.manifest import Blob, Build, Graph, Variant
 from radioar_engine.plan.writer import PlanWriter
 
 log = logging.getLogger(__name__)
@@ -72,8 +71,7 @@ class Builder:
                 )
                 memory.require(host, memory.free_on_host(), "Building this plan", "host")
                 memory.require(gpu, free_on_gpu, "Building this plan", "GPU")
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            (folder / WEIGHTS).symlink_to(plan.path.resolve())  # the parser reads weights by path
+            folder = stack.enter_context(plan.as_weights_file())
             engines = {}
             for name in variant.graphs:
                 log.info("building %s (%s) for %s", name, variant.precision, self.target)

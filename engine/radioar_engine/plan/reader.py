@@ -5,7 +5,10 @@ import json
 import math
 import mmap
 import os
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +24,7 @@ from radioar_engine.plan.manifest import (
     FORMAT,
     HEADER,
     MAGIC,
+    WEIGHTS,
     Array,
     Blob,
     Graph,
@@ -44,6 +48,7 @@ class Plan:
 
     def __init__(self, path: PathLike | None = None) -> None:
         self.path = Path(BUNDLED if path is None else path)
+        self._real_path = os.path.realpath(self.path)  # the program may change folder later
         self._checked: set[Blob] = set()
         try:
             with self.path.open("rb") as file:
@@ -134,6 +139,16 @@ class Plan:
         if not names_only_the_plan(model):
             raise self.damaged("a graph refers to a file outside the plan")
         return model
+
+    @contextmanager
+    def as_weights_file(self) -> Iterator[Path]:
+        """A folder with the plan under the name that its graphs use, for reading by path."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if len(self.data) < _MAPPED_FROM:
+                Path(folder, WEIGHTS).write_bytes(self.data)
+            else:
+                Path(folder, WEIGHTS).symlink_to(self._real_path)
+            yield Path(folder)
 
     def references(self) -> list[tuple[Mask, tuple[int, int], Floats]]:
         """Each reference scene's buildings, transmitter, and path gain in dB by PyTorch."""
