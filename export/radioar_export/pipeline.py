@@ -60,7 +60,7 @@ def export(load: Callable[[], RadioAR], output: PathLike, options: Options | Non
         small = parameters < SMALL_MODEL
         # A large model takes minutes a scene on a CPU.
         calibration, unseen = _scenes(model.config.image_size, 48 if small else 1, options.data)
-        log.info("running the PyTorch reference on %d scenes", len(unseen))
+        log.info("running the PyTorch reference on %d scene(s)", len(unseen))
         cases = reference_cases(model, unseen)
         references = [
             Reference(writer.add_array(mask.astype(np.uint8)), x, y, writer.add_array(gain_db))

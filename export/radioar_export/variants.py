@@ -116,7 +116,7 @@ def quantised(
     threads: int,
 ) -> list[Variant]:
     """Symmetric INT8 forms of four-graph `sources`, with ranges from running `fp32`."""
-    log.info("collecting activation ranges on %d scenes", len(scenes))
+    log.info("collecting activation ranges on %d scene(s)", len(scenes))
     peaks, made = ranges.collect(plan, fp32, scenes, threads), []
     for source in sources:
 
