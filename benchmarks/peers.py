@@ -5,6 +5,7 @@ size, with static shapes, which is how each of them is fastest.
 """
 
 import copy
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -120,8 +121,15 @@ class Peers:
         if not int8:
             return model
         import nncf
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
-        # Its default, of every operator and with bias correction, fails on this model.
+        nncf.set_log_level(logging.ERROR)
+        # Its defaults fail on this model: they quantise the geometry, clip the activations too
+        # hard, and crash in bias correction.
+        advanced = nncf.AdvancedQuantizationParameters(
+            disable_bias_correction=True,
+            activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+        )
         others = {op.get_type_name() for op in model.get_ops()} - {"Convolution", "Relu"}
         return nncf.quantize(
             model,
@@ -129,7 +137,7 @@ class Peers:
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(samples),
             ignored_scope=nncf.IgnoredScope(types=sorted(others), validate=False),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
+            advanced_parameters=advanced,
         )
 
     def _run_openvino(self, precision: str | None, int8: bool, batch: int) -> Forward:
