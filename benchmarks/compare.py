@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -107,8 +107,11 @@ def workloads(model: RadioAR, small: bool, device: str) -> dict[str, list[Job]]:
         return mask, sites, model.config.units.to_db(levels[:, 0].cpu().numpy())
 
     model.to(device)
-    loads = {"one map": [job(mask, [tx]) for mask, tx in scenes]}
+    loads = {"one map, new scene": [job(mask, [tx]) for mask, tx in scenes]}
     if small:
+        city = scenes[0][0]
+        moves = [layouts.place_transmitter(city, rng) for _ in scenes]
+        loads["one map, same scene"] = [job(city, [tx]) for tx in moves]
         loads[f"{BATCH} transmitters"] = [
             job(mask, [layouts.place_transmitter(mask, rng) for _ in range(BATCH)])
             for mask, _ in scenes[:2]
@@ -124,7 +127,7 @@ def compare(args: argparse.Namespace) -> dict[str, Any]:
     makers = Peers(model, args.threads).makers(
         args.device, lossy=plan.small or args.device == "cuda"
     )
-    makers = {n: make for n, make in makers.items() if any(part in n for part in args.peers)}
+    makers = {n: cache(make) for n, make in makers.items() if any(part in n for part in args.peers)}
     engines = [
         Engine(path, threads=args.threads, device=args.device, precision=precision)
         for path in args.plan or [None]

@@ -64,7 +64,7 @@ async def overload(address: str, server: psutil.Process, rate: float) -> None:
             await asyncio.sleep(started + n / rate - time.perf_counter())
             writer.write(requests[n // 3 % len(requests)])
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 60)
-            await reader.readexactly(int(head.split(b"Content-Length: ")[1].split()[0]))
+            await reader.readexactly(int(head.split(b"\nContent-Length: ")[1].split()[0]))
             outcomes[head.split()[1].decode()] += 1
             if n % 50 == 0:
                 sizes.append(server.memory_info().rss / 1e6)

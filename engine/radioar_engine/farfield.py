@@ -72,11 +72,11 @@ class FarField:
             for at, size in ((y, height), (x, width))
         )
 
-    def _along(self, radii: Floats) -> tuple[Indices, Indices]:
+    def _along(self, radii: Floats) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """The row and column at each radius on each ray, kept inside the grid."""
         height, width = self._grid.buildings.shape
-        rows = (self._y + 0.5 + radii * _SIN).astype(np.intp).clip(0, height - 1)
-        return rows, (self._x + 0.5 + radii * _COS).astype(np.intp).clip(0, width - 1)
+        rows = (self._y + 0.5 + radii * _SIN).astype(np.int32).clip(0, height - 1)
+        return rows, (self._x + 0.5 + radii * _COS).astype(np.int32).clip(0, width - 1)
 
     def _leave_window(self, origin: tuple[int, int], window_db: Floats) -> tuple[Floats, Floats]:
         """How far each ray runs in the window, and its last loss there beyond the distance law."""
@@ -101,9 +101,10 @@ class FarField:
 
     def _onward(self, radii: Floats, edge: Floats, edge_db: Floats) -> Floats:
         """The further loss at each ring of each ray."""
-        parts = _GROWTH ** (np.arange(-3, 1, dtype=np.float32) / 4)  # four samples a ring
+        parts = np.array([_GROWTH**-0.5, 1], np.float32)  # two samples a ring
         fine = (radii * parts).reshape(-1, 1)
-        solid = self._grid.buildings[self._along(fine)] & (fine > edge)
+        (rows, columns), buildings = self._along(fine), self._grid.buildings
+        solid = buildings.take(rows * buildings.shape[1] + columns) & (fine > edge)
         step = radii * (self._grid.metres * (1 - 1 / _GROWTH) / len(parts))
         crossed = (solid.reshape(len(radii), len(parts), RAYS).sum(1, np.float32) * step).cumsum(0)
         loss_db = -SHADOW_DB * np.exp(-edge_db / SHADOW_DB) * np.expm1(-crossed / SHADOW_METRES)
