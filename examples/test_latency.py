@@ -2,7 +2,7 @@
 
 Record the baseline once, on the machine that runs the suite:
 
-    radioar-engine bench --threads 1 --save latency.json
+    radioar-engine bench --save latency.json
 """
 
 from radioar_engine import Engine

@@ -53,7 +53,7 @@ def test_the_zeromq_service_answers_after_a_bad_request(cli, engine):
 
 
 def test_the_latency_example_passes_against_a_slower_baseline(cli):
-    cli("bench", "--threads", 1, "--seconds", 0.1, "--save", "latency.json")
+    cli("bench", "--seconds", 0.1, "--save", "latency.json")
     base = json.loads(Path("latency.json").read_text())
     Path("latency.json").write_text(json.dumps(base | {"relative_latency": 1e6}))
     ran = python("-m", "pytest", "-q", "-p", "no:cacheprovider", EXAMPLES / "test_latency.py")

@@ -34,6 +34,8 @@ def _bench(args: Namespace) -> None:
         print(json.dumps(asdict(measured), indent=2) if args.json else timing.in_words(measured))
         return
     refuse_overwrite([args.save] if args.save else [], [plan])
+    # On a shared host, the time on several threads swings with where they happen to be placed.
+    args.threads = args.threads or 1
     with options.engine(args) as engine:
         found, lines = [], [RANDOM_WEIGHTS] if engine.source.random_weights else []
         if args.compare:
