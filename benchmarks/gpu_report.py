@@ -77,11 +77,12 @@ def main() -> bool:
                 if report.step(f"Export {model} for {backend}", *export):
                     bench = ["-m", "radioar_engine", "bench", plan, *choice, "--seconds", 3]
                     plans += [plan] * report.step(f"Bench {model} on {backend}", *bench)
+            if not plans:
+                continue
+            command = ["benchmarks/compare.py", "--plan", *plans, *device, *quick]
             # Compiling a large model takes minutes, so what is quick is reported first.
             for peers in [[""]] if model == "edge" else [["eager"], ["eager", "compile FP16"]]:
-                command = ["benchmarks/compare.py", "--plan", *plans, *device, *quick]
-                if plans:
-                    report.step(f"{model} beside its peers", *command, "--peers", *peers)
+                report.step(f"{model} beside its peers", *command, "--peers", *peers)
     print(f"wrote {report.path}")
     return not report.failed
 

@@ -44,13 +44,13 @@ class Peers:
     def makers(self, device: str, *, lossy: bool = True) -> dict[str, Callable[[int], Predict]]:
         """For each peer, what makes it for a batch size. Without `lossy`, only those in FP32."""
         table: dict[str, Callable[[int], Forward]] = {
-            "PyTorch eager FP32": partial(self._torch, device, None, False),
-            "torch.compile FP32": partial(self._torch, device, None, True),
+            "PyTorch eager FP32": partial(self._torch, device, False, False),
+            "torch.compile FP32": partial(self._torch, device, False, True),
             "ONNX Runtime FP32": partial(self._onnxruntime, device, False),
         }
         if device == "cuda":
-            table["PyTorch eager FP16"] = partial(self._torch, device, torch.float16, False)
-            table["torch.compile FP16"] = partial(self._torch, device, torch.float16, True)
+            table["PyTorch eager FP16"] = partial(self._torch, device, True, False)
+            table["torch.compile FP16"] = partial(self._torch, device, True, True)
         else:
             table["ONNX Runtime INT8"] = partial(self._onnxruntime, device, True)
             table["OpenVINO FP32"] = partial(self._run_openvino, "f32", False)
@@ -68,16 +68,16 @@ class Peers:
         return predict
 
     def _samples(self, batch: int) -> list[Floats]:
-        """The scenes that our own export calibrates on."""
+        """The first 16 of the scenes that our own export calibrates on."""
         conditions = np.stack([layouts.to_condition(*s) for s in layouts.scenes(16, 1, self._size)])
         return np.split(conditions, len(conditions) // batch)
 
-    def _torch(self, device: str, half: torch.dtype | None, compiled: bool, batch: int) -> Forward:
+    def _torch(self, device: str, half: bool, compiled: bool, batch: int) -> Forward:
         from radioar.model.components import to_half
 
         model: Any = to_half(self._model) if half else self._model
         model = copy.deepcopy(model).cuda() if device == "cuda" else model
-        if compiled:  # on a GPU, "reduce-overhead" is the mode with CUDA graphs
+        if compiled:
             options = {"freezing": True, "triton.cudagraphs": device == "cuda"}
             model = torch.compile(model, dynamic=False, options=options)  # type: ignore[arg-type]
 

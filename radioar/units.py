@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from radioar.errors import InputError
 
 Floats = NDArray[np.floating[Any]]  # float32, which NumPy's annotations lose track of
+Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Value = TypeVar("Value", float, Floats)
 

@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
+from radioar_engine.backends.onnxruntime import session_options
 from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import WEIGHTS, Graph, Spec, parse
 from radioar_engine.plan.writer import PlanWriter
@@ -53,6 +55,13 @@ def load(plan: Plan, graph: Graph) -> ir.Model:
             array = np.frombuffer(plan.data, tensor.dtype.numpy(), tensor.size, tensor.offset or 0)
             value.const_value = ir.Tensor(array.reshape(tensor.shape.numpy()), name=name)
     return model
+
+
+def session(model: onnx.ModelProto) -> ort.InferenceSession:
+    """For looking at values inside a graph that holds its own weights."""
+    return ort.InferenceSession(
+        model.SerializeToString(), session_options(1), ["CPUExecutionProvider"]
+    )
 
 
 def _spec(value: ir.Value) -> Spec:

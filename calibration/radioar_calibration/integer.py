@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from radioar.units import Doubles
 from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_calibration.observed import Observed
 from radioar_calibration.ranges import Scenes
-from radioar_calibration.rounding import Doubles, round_weights
+from radioar_calibration.rounding import round_weights
 
 # A channel's step follows its range to this power. At 1, faint channels get too coarse weights.
 _EVENNESS = 0.7
@@ -100,34 +101,38 @@ class _Lowering:
             self._bytes[value] = made
         return self._bytes[value]
 
-    def _rounded(self, node: ir.Node, weights: Doubles, bias: Doubles) -> tuple[Any, Any, Any]:
-        """For [O,I,...] weights, as they apply to the bytes of the node's input."""
-        steps = self._codes[_operands(node)[0]].steps.repeat(weights[0, 0].size)
-        moments = self._seen.moments[node] / np.outer(*[np.append(steps, 1)] * 2)
-        whole, *rest = round_weights(weights.reshape(len(weights), -1) * steps, bias, moments)
-        return whole.reshape(weights.shape), *rest  # type: ignore[return-value]
+    def _input(self, edit: Inserter, value: ir.Value, step: float) -> list[ir.Value]:
+        return [self._as_bytes(edit, value), *self._codes[value].operands(edit, step)]
 
-    def lower(self, node: ir.Node) -> None:
-        edit, inputs = Inserter(node), []
-        for value in _operands(node):
-            code = self._codes[value]
-            step = code.step if node.op_type == "Add" else 1
-            inputs += [self._as_bytes(edit, value), *code.operands(edit, step)]
-        if node.op_type == "Add":
-            code = self._codes[_result(node)]
-            made = edit.op("com.microsoft::QLinearAdd", *inputs, *code.operands(edit, code.step))
-            self._hand_on(edit, _result(node), made)
-            return
+    def _rounded(self, node: ir.Node) -> tuple[Any, Any, Doubles]:
+        """The node's weights as [O,I,...], its bias and their steps, for its input's bytes."""
         weights, bias = (t.numpy().astype(float) for t in map(constant_of, node.inputs[1:]) if t)
-        whole, bias, steps = self._rounded(
-            node, weights.T if node.op_type == "Gemm" else weights, bias
+        weights = weights.T if node.op_type == "Gemm" else weights
+        scaled = self._codes[_operands(node)[0]].steps.repeat(weights[0, 0].size)
+        moments = self._seen.moments[node] / np.outer(*[np.append(scaled, 1)] * 2)
+        whole, offsets, steps = round_weights(
+            weights.reshape(len(weights), -1) * scaled, bias, moments
         )
-        zeros = np.zeros(len(steps), np.int8)
-        if node.op_type == "Gemm":  # its result is FP32 at once
-            parts = map(edit.constant, (whole.T.copy(), steps.astype("f4"), zeros, bias))
-            edit.replace(edit.op("com.microsoft::QGemm", *inputs, *parts))
-            return
+        return whole.reshape(weights.shape), offsets, steps
+
+    def add(self, edit: Inserter, node: ir.Node) -> None:
+        inputs = [x for v in _operands(node) for x in self._input(edit, v, self._codes[v].step)]
         code = self._codes[_result(node)]
+        made = edit.op("com.microsoft::QLinearAdd", *inputs, *code.operands(edit, code.step))
+        self._hand_on(edit, _result(node), made)
+
+    def gemm(self, edit: Inserter, node: ir.Node) -> None:
+        """Its result is FP32 at once."""
+        inputs = self._input(edit, _operands(node)[0], 1)
+        whole, bias, steps = self._rounded(node)
+        zeros = np.zeros(len(steps), np.int8)
+        inputs += map(edit.constant, (whole.T.copy(), steps.astype("f4"), zeros, bias))
+        edit.replace(edit.op("com.microsoft::QGemm", *inputs))
+
+    def conv(self, edit: Inserter, node: ir.Node) -> None:
+        inputs = self._input(edit, _operands(node)[0], 1)
+        whole, bias, steps = self._rounded(node)
+        code, zeros = self._codes[_result(node)], np.zeros(len(steps), np.int8)
         inputs += map(edit.constant, (whole, (steps / code.steps).astype("f4"), zeros))
         inputs += [*code.operands(edit, 1), edit.constant(bias)]
         made = edit.op("com.microsoft::QLinearConv", *inputs, channels_last=1, **node.attributes)
@@ -135,7 +140,7 @@ class _Lowering:
 
     def _hand_on(self, edit: Inserter, value: ir.Value, made: ir.Value) -> None:
         """Give the FP32 layers that read `value` a copy, which is dropped if there are none."""
-        code, self._bytes[value] = self._codes[value], made
+        code = self._codes[value]
         operands = code.operands(edit, code.steps)
         if np.ptp(code.profile):  # a step for each channel is fast only with the channels first
             copy = edit.op("Transpose", made, perm=_FIRST)
@@ -156,6 +161,7 @@ def for_cpu(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
     seen = Observed(model, list(dict.fromkeys(values)), products, scenes)
     lowering = _Lowering(_codes(nodes, seen), seen)
     model.graph.opset_imports["com.microsoft"] = 1
+    lower = {"Add": lowering.add, "Gemm": lowering.gemm, "Conv": lowering.conv}
     for node in nodes:
-        lowering.lower(node)
+        lower[node.op_type](Inserter(node), node)
     return tidy(model)

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime as ort
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from onnx import helper
 
+from radioar.units import Doubles
+from radioar_calibration import graph_io
 from radioar_calibration.editing import shape_of
 from radioar_calibration.ranges import Scenes
-from radioar_calibration.rounding import Doubles
-from radioar_engine.backends.onnxruntime import session_options
 
 _PLACES = 500  # at which each layer's inputs are sampled, in each scene
 
@@ -29,9 +28,7 @@ class Observed:
         self.moments: dict[ir.Node, Any] = dict.fromkeys(products, 0.0)
         proto, rng = ir.to_proto(model), np.random.default_rng(0)
         proto.graph.output.extend(helper.make_empty_tensor_value_info(str(v.name)) for v in values)
-        session = ort.InferenceSession(
-            proto.SerializeToString(), session_options(1), ["CPUExecutionProvider"]
-        )
+        session = graph_io.session(proto)
         for buildings, tx in scenes if values else ():
             feed = {"buildings": buildings.astype("u1")[None, None], "tx": np.array([tx], np.int32)}
             seen = dict(zip(values, session.run([v.name for v in values], feed), strict=True))

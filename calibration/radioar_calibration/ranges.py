@@ -68,7 +68,7 @@ def _reporting(model: ir.Model) -> ir.Model:
     for node in products(model):
         edit = Inserter(node)
         peak = edit.op("ReduceMax", edit.op("Abs", node.inputs[0]), keepdims=0)
-        peaks.append(edit.op("Reshape", peak, edit.constant(np.array([1]))))
+        peaks.append(edit.reshape(peak, 1))
     report = edit.op("Concat", *peaks, axis=0)
     report.name, report.dtype = "peaks", ir.DataType.FLOAT
     model.graph.outputs.append(report)

@@ -7,7 +7,7 @@ the weights not yet rounded make up for each error, as far as their inputs corre
 import numpy as np
 from numpy.typing import NDArray
 
-Doubles = NDArray[np.float64]
+from radioar.units import Doubles
 
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Seven-bit weights cannot overflow that.
 CPU_WEIGHT_LIMIT = 64

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 from numpy.typing import NDArray
 
+from radioar_calibration import graph_io
 from radioar_calibration.editing import Inserter, shape_of, tidy
-from radioar_engine.backends.onnxruntime import session_options
 from radioar_export.join import depending_on
 
 _SLOW = ("Log", "GatherElements")  # anything quicker costs no more than the window's copy
@@ -23,7 +22,7 @@ def tabulate(model: ir.Model) -> ir.Model:
     buildings, tx = model.graph.inputs
     size = shape_of(buildings)[-1]
     own = depending_on(model, tx) - depending_on(model, buildings)
-    slow = {
+    slow = own & {
         v
         for n in model.graph
         if n.op_type in _SLOW and n.outputs[0] in own
@@ -33,7 +32,7 @@ def tabulate(model: ir.Model) -> ir.Model:
         value
         for node in model.graph
         for value in node.outputs
-        if value in own & slow and np.prod(shape_of(value)) == size**2
+        if value in slow and np.prod(shape_of(value)) == size**2
         if any(user.outputs[0] not in own for user in value.consumers())
     ]
     if not planes:
@@ -41,9 +40,7 @@ def tabulate(model: ir.Model) -> ir.Model:
     part = onnx.utils.Extractor(ir.to_proto(model)).extract_model(
         ["tx"], [str(v.name) for v in planes]
     )
-    session = ort.InferenceSession(
-        part.SerializeToString(), session_options(1), ["CPUExecutionProvider"]
-    )
+    session = graph_io.session(part)
 
     def at(value: ir.Value, x: int, y: int) -> NDArray[Any]:
         return session.run([value.name], {"tx": np.array([[x, y]], np.int32)})[0].reshape(

@@ -12,10 +12,10 @@ from tqdm import trange
 
 from radioar.dataset import Sample
 from radioar.model.walls import PATCH, WallGate
-from radioar.simulator.outline import Doubles
 from radioar.simulator.rays import Losses
 from radioar.simulator.simulator import Simulator
 from radioar.training.optimizer import Muon, rate_share, set_rate
+from radioar.units import Doubles
 
 
 def fit_gate(gate: WallGate, maps: Sequence[Sample], others: Sequence[Sample], steps: int) -> None:

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.measure import approximate_polygon, find_contours
 
-from radioar.units import Floats
-
-Doubles = NDArray[np.float64]
+from radioar.units import Doubles, Floats
 
 BUCKET = 8  # pixels along one side of a cell in the wall index
 _TOLERANCE = 0.75  # pixels; above the staircase of a slanted wall

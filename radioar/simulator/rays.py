@@ -13,8 +13,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from radioar.simulator.outline import BUCKET, Doubles, trace_outline
-from radioar.units import LOS_DB_PER_DECADE, Floats, Mask
+from radioar.simulator.outline import BUCKET, trace_outline
+from radioar.units import LOS_DB_PER_DECADE, Doubles, Floats, Mask
 
 CELL = 2  # indirect power is smooth, so it is gathered on a grid this many pixels wide
 ROOF_RISE_M = 23.5  # RadioMapSeer's 25 m buildings, above antennas at 1.5 m

@@ -1,8 +1,8 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
@@ -31,20 +31,13 @@ def session_options(threads: int) -> ort.SessionOptions:
     return options
 
 
-@contextmanager
-def _finding_weights(plan: Plan, options: ort.SessionOptions) -> Iterator[None]:
-    if hasattr(options, "add_external_initializers_from_files_in_memory"):
-        data = plan.data
-        options.add_external_initializers_from_files_in_memory([WEIGHTS], [data], [len(data)])
-        options.add_session_config_entry(
-            "session.use_external_initializer_file_buffers_directly", "1"
-        )
-        yield
-        return
-    with plan.as_weights_file() as folder:  # 1.23, the last for JetPack 6, reads only files
+def _give_weights(options: ort.SessionOptions, plan: Plan, folder: Path | None) -> None:
+    if folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder))
-        yield
+        return
+    options.add_external_initializers_from_files_in_memory([WEIGHTS], [plan.data], [len(plan.data)])
+    options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
 
 
 class Sessions:
@@ -64,15 +57,19 @@ class Sessions:
         if stream is not None:
             self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         models = edited or {name: plan.onnx(graph) for name, graph in variant.graphs.items()}
-        self._sessions = {
-            name: self._open(model, threads, stream, optimise=not edited)
-            for name, model in models.items()
-        }
+        # 1.23, the last release for JetPack 6, reads weights only from files.
+        in_memory = hasattr(ort.SessionOptions, "add_external_initializers_from_files_in_memory")
+        with nullcontext() if in_memory else plan.as_weights_file() as folder:
+            self._sessions = {
+                name: self._open(model, threads, stream, folder, optimise=not edited)
+                for name, model in models.items()
+            }
 
     def _open(
-        self, model: bytes, threads: int, stream: int | None, *, optimise: bool
+        self, model: bytes, threads: int, stream: int | None, folder: Path | None, *, optimise: bool
     ) -> ort.InferenceSession:
         options = session_options(threads)
+        _give_weights(options, self._plan, folder)
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if not self._plan.small:  # packing is a second copy of the weights
@@ -83,8 +80,7 @@ class Sessions:
             [] if stream is None else [(_CUDA, {"user_compute_stream": str(stream), "use_tf32": 0})]
         )
         providers = [*cuda, "CPUExecutionProvider"]
-        with _finding_weights(self._plan, options):
-            session = ort.InferenceSession(model, options, providers, enable_fallback=False)
+        session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         if cuda and _CUDA not in session.get_providers():  # it would run on the CPU without a word
             raise BackendError(
                 "ONNX Runtime could not start its CUDA provider. Install the CUDA and cuDNN "
