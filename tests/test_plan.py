@@ -54,7 +54,7 @@ def test_plans_of_format_1_open_whole(cli, name):
         (b"", "empty"),
         (GOOD[:20], "truncated"),
         (GOOD[:-1], "truncated"),
-        (GOOD[:8] + b"\2" + GOOD[9:], "format 2, newer"),
+        (GOOD[:8] + b"\3" + GOOD[9:], "format 3, newer"),
         (b"ftrt" + bytes(500), "bare TensorRT engine"),
         (b"\x89PNG" + bytes(500), "not a RadioAR plan"),
         (GOOD[:-5] + b"x" + GOOD[-4:], "checksum"),

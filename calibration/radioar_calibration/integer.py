@@ -1,43 +1,20 @@
 """Lowers an unrolled loop to unbroken runs of ONNX Runtime's integer kernels, for the CPU.
 
-Those kernels take one step size for a whole tensor, and so does that library's quantiser, which
-misses the error budget on some maps. Here each channel has a step of its own, folded into the
-weights on either side. Between layers, tensors stay unsigned bytes with their channels last.
+Between layers, tensors stay unsigned bytes with their channels last.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from radioar.units import Doubles
+from radioar_calibration.codes import Code, code_for, result_of, rounded
 from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_calibration.observed import Observed
 from radioar_calibration.ranges import Scenes
-from radioar_calibration.rounding import round_weights
 
-# A channel's step follows its range to this power. At 1, faint channels get too coarse weights.
-_EVENNESS = 0.7
-_HEADROOM = 1.2  # for scenes unlike any in calibration
 _FIRST = [0, 3, 1, 2]  # brings the channels first
-
-
-@dataclass(frozen=True)
-class _Code:
-    """A value is (byte - zero) * step * profile[channel]."""
-
-    profile: Doubles
-    step: float
-    zero: int
-
-    @property
-    def steps(self) -> Doubles:
-        return self.step * self.profile
-
-    def operands(self, edit: Inserter, steps: Any) -> list[ir.Value]:
-        steps = np.array(steps if np.ptp(steps) else np.ravel(steps)[0], np.float32)
-        return [edit.constant(steps), edit.constant(np.full(steps.shape, self.zero, np.uint8))]
 
 
 def _is_worth_it(node: ir.Node) -> bool:
@@ -50,12 +27,6 @@ def _is_worth_it(node: ir.Node) -> bool:
     return len(node.inputs) == 3 and (weights[2] > 1 or x[2] > 64)
 
 
-def _result(node: ir.Node) -> ir.Value:
-    """A ReLU that follows costs nothing: it is the saturation of bytes whose zero is 0."""
-    users = node.outputs[0].consumers()
-    return users[0].outputs[0] if [user.op_type for user in users] == ["Relu"] else node.outputs[0]
-
-
 def _operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs[: 2 if node.op_type == "Add" else 1] if value]
 
@@ -63,30 +34,21 @@ def _operands(node: ir.Node) -> list[ir.Value]:
 def _choose(graph: ir.Graph) -> list[ir.Node]:
     products = {node for node in graph if _is_worth_it(node)}
     fed = {node.inputs[0] for node in products if node.op_type == "Conv"}
-    return [n for n in graph if n in products or (n.op_type == "Add" and _result(n) in fed)]
+    return [n for n in graph if n in products or (n.op_type == "Add" and result_of(n) in fed)]
 
 
-def _codes(nodes: list[ir.Node], seen: Observed) -> dict[ir.Value, _Code]:
+def _codes(nodes: list[ir.Node], seen: Observed) -> dict[ir.Value, Code]:
     groups = {value: {value} for value in seen.low}
     for node in nodes:
         if node.op_type == "Add":  # its terms and its sum must share a profile
-            joined = set().union(*(groups[v] for v in (*_operands(node), _result(node))))
+            joined = set().union(*(groups[v] for v in (*_operands(node), result_of(node))))
             groups |= dict.fromkeys(joined, joined)
     read = {_operands(node)[0] for node in nodes if node.op_type == "Conv"}
-    codes = {}
-    for value, group in groups.items():
-        peaks = np.max([np.maximum(seen.high[v], -seen.low[v]) for v in group], axis=0) + 1e-6
-        profile = (peaks / peaks.max()).clip(0.03) ** (_EVENNESS * bool(group & read))
-        low, high = (_HEADROOM * ends[value] / profile for ends in (seen.low, seen.high))
-        if [user.op_type for user in value.consumers()] == ["HardSigmoid"]:
-            low, high = np.full((2, 1), [[-3.05], [3.05]])  # it is flat beyond 3
-        step = max(high.max() - low.min(), 1e-6) / 255
-        codes[value] = _Code(profile, step, round(-low.min() / step))
-    return codes
+    return {v: code_for(v, seen, group if group & read else set()) for v, group in groups.items()}
 
 
 class _Lowering:
-    def __init__(self, codes: dict[ir.Value, _Code], seen: Observed) -> None:
+    def __init__(self, codes: dict[ir.Value, Code], seen: Observed) -> None:
         self._codes, self._seen = codes, seen
         self._bytes: dict[ir.Value, ir.Value] = {}
 
@@ -105,21 +67,13 @@ class _Lowering:
         return [self._as_bytes(edit, value), *self._codes[value].operands(edit, step)]
 
     def _rounded(self, node: ir.Node) -> tuple[Any, Any, Doubles]:
-        """The node's weights as [O,I,...], its bias and their steps, for its input's bytes."""
-        weights, bias = (t.numpy().astype(float) for t in map(constant_of, node.inputs[1:]) if t)
-        weights = weights.T if node.op_type == "Gemm" else weights
-        scaled = self._codes[_operands(node)[0]].steps.repeat(weights[0, 0].size)
-        moments = self._seen.moments[node] / np.outer(*[np.append(scaled, 1)] * 2)
-        whole, offsets, steps = round_weights(
-            weights.reshape(len(weights), -1) * scaled, bias, moments
-        )
-        return whole.reshape(weights.shape), offsets, steps
+        return rounded(node, self._codes[_operands(node)[0]], self._seen)
 
     def add(self, edit: Inserter, node: ir.Node) -> None:
         inputs = [x for v in _operands(node) for x in self._input(edit, v, self._codes[v].step)]
-        code = self._codes[_result(node)]
+        code = self._codes[result_of(node)]
         made = edit.op("com.microsoft::QLinearAdd", *inputs, *code.operands(edit, code.step))
-        self._hand_on(edit, _result(node), made)
+        self._hand_on(edit, result_of(node), made)
 
     def gemm(self, edit: Inserter, node: ir.Node) -> None:
         """Its result is FP32 at once."""
@@ -132,11 +86,11 @@ class _Lowering:
     def conv(self, edit: Inserter, node: ir.Node) -> None:
         inputs = self._input(edit, _operands(node)[0], 1)
         whole, bias, steps = self._rounded(node)
-        code, zeros = self._codes[_result(node)], np.zeros(len(steps), np.int8)
+        code, zeros = self._codes[result_of(node)], np.zeros(len(steps), np.int8)
         inputs += map(edit.constant, (whole, (steps / code.steps).astype("f4"), zeros))
         inputs += [*code.operands(edit, 1), edit.constant(bias)]
         made = edit.op("com.microsoft::QLinearConv", *inputs, channels_last=1, **node.attributes)
-        self._hand_on(edit, _result(node), made)
+        self._hand_on(edit, result_of(node), made)
 
     def _hand_on(self, edit: Inserter, value: ir.Value, made: ir.Value) -> None:
         """Give the FP32 layers that read `value` a copy, which is dropped if there are none."""
@@ -156,7 +110,7 @@ def for_cpu(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
     model = ir.from_proto(ir.to_proto(unrolled))
     nodes = _choose(model.graph)
     values = [value for node in nodes for value in _operands(node)]
-    values += [_result(node) for node in nodes if node.op_type != "Gemm"]
+    values += [result_of(node) for node in nodes if node.op_type != "Gemm"]
     products = [node for node in nodes if node.op_type != "Add"]
     seen = Observed(model, list(dict.fromkeys(values)), products, scenes)
     lowering = _Lowering(_codes(nodes, seen), seen)

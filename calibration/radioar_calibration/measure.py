@@ -1,10 +1,13 @@
 """Measures a variant's error against PyTorch, on the CPU, whichever device it is for."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from radioar.errors import BackendError
 from radioar_calibration import graph_io
 from radioar_calibration.half import with_real_rounding
-from radioar_engine.backends.base import Runner
+from radioar_engine import backends
+from radioar_engine.backends.base import Backend, Runner
 from radioar_engine.backends.host import HostRunner
 from radioar_engine.backends.onnxruntime import OnCpu, Sessions
 from radioar_engine.plan import Plan
@@ -13,7 +16,7 @@ from radioar_engine.session import Case, NotFiniteError, Session
 
 
 class Emulated(OnCpu):
-    """Runs TensorRT's graphs node by node, with their FP16 and INT8 rounding."""
+    """Runs another runtime's graphs node by node, with their FP16 and INT8 rounding."""
 
     def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
         edited = {
@@ -28,7 +31,16 @@ def error_db(
     plan: Plan, variant: Variant, cases: Sequence[Case], threads: int | None = None
 ) -> float:
     """The worst RMS error over any one map. An overflow counts as the whole scale."""
-    backend = Emulated() if variant.runtime == "tensorrt" else OnCpu()
+    if variant.runtime == "llvm":
+        with suppress(BackendError):  # it may not run on this machine
+            return _error_db(plan, backends.create("llvm", "cpu"), variant, cases, threads)
+    backend = OnCpu() if variant.runtime == "onnxruntime" else Emulated()
+    return _error_db(plan, backend, variant, cases, threads)
+
+
+def _error_db(
+    plan: Plan, backend: Backend, variant: Variant, cases: Sequence[Case], threads: int | None
+) -> float:
     with Session(plan, backend, variant, threads) as session:
         try:
             return session.error_db(cases)

@@ -67,9 +67,28 @@ def add_builds(
         with failures_of("tensorrt"):
             return [Builder(architecture, workspace_mb).build(plan, variants[0], writer)]
 
-    backend, variants = next(candidates(plan, choice))
+    failures: list[str] = []
+    for backend, variants in candidates(plan, choice):
+        builds = _build_each(
+            plan, writer, backend, variants, choice.threads, workspace_mb, failures
+        )
+        if builds:
+            return builds
+        if backend.device == "cuda":  # a GPU that fails must not pass for a build on the CPU
+            break
+    raise BackendError(failures[0])
+
+
+def _build_each(
+    plan: Plan,
+    writer: PlanWriter,
+    backend: Backend,
+    variants: list[Variant],
+    threads: int | None,
+    workspace_mb: int,
+    failures: list[str],
+) -> list[Build]:
     builds: list[Build] = []
-    failures = []
     on_tensorrt = backend.target.runtime == "tensorrt"
     first = _worth_building(variants) if backend.device == "cuda" else variants
     for variant in variants:
@@ -81,12 +100,10 @@ def add_builds(
                 with failures_of("tensorrt"):
                     made = Builder(None, workspace_mb).build(plan, variant, writer)
                 plan = writer.commit(replace(plan.manifest, builds=[made]))
-            builds.append(_measure(plan, backend, variant, made, choice.threads))
+            builds.append(_measure(plan, backend, variant, made, threads))
         except BackendError as error:
             failures.append(str(error))
             log.warning("%s is left out: %s", variant.name, error)
-    if not builds:
-        raise BackendError(failures[0])
     return builds
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from radioar_engine.memory import size_text
 from radioar_engine.plan import Plan
-from radioar_engine.plan.manifest import FORMAT, Build, Variant
+from radioar_engine.plan.manifest import Build, Variant
 
 RANDOM_WEIGHTS = "RANDOM WEIGHTS: for measuring speed only; the maps mean nothing"
 
@@ -13,7 +13,7 @@ def about(plan: Plan) -> dict[str, Any]:
     manifest = plan.manifest
     return {
         "path": str(plan.path),
-        "format": FORMAT,
+        "format": plan.format,
         "bytes": len(plan.data),
         "parameters": manifest.parameters,
         "random_weights": not manifest.trained,
@@ -49,7 +49,7 @@ def describe(plan: Plan) -> str:
     config, manifest = plan.config, plan.manifest
     lines = [
         f"{plan.path}: {config.name}, {manifest.parameters / 1e6:,.2f}M weights, "
-        f"{size_text(len(plan.data))}, format {FORMAT}",
+        f"{size_text(len(plan.data))}, format {plan.format}",
         *([] if manifest.trained else [RANDOM_WEIGHTS]),
         f"{config.image_size} x {config.image_size} pixels; scales "
         f"{', '.join(map(str, config.scales))}; depth {config.depth}, width {config.width}",

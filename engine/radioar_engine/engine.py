@@ -56,9 +56,9 @@ def _closed() -> BackendError:
 class Engine:
     """Runs a plan: by default the bundled model, on the fastest back end that works here.
 
-    One engine is safe to call from any number of threads. `backend` (tensorrt, onnxruntime, torch),
-    `device` (cpu, cuda) and `precision` (fp32, fp16, int8) never fall back once they are named.
-    Loading checks the plan against its PyTorch reference on this machine. For a large model,
+    One engine is safe to call from any number of threads. `backend` (tensorrt, llvm, onnxruntime,
+    torch), `device` (cpu, cuda) and `precision` (fp32, fp16, int8) never fall back once they are
+    named. Loading checks the plan against its PyTorch reference on this machine. For a large model,
     `remember_check` notes a pass on disk, and skips the check next time.
     """
 

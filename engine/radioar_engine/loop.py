@@ -97,7 +97,8 @@ def schedule(variant: Variant, config: Config, batch: int = 1) -> Schedule:
     loop.named["tx"] = loop.take(Spec("int32", ["batch", 2]))
     loop.named["gain_db"] = loop.take(Spec("float32", ["batch", size, size]))
     if "map" in variant.graphs:  # the launches below, joined into static graphs at export
-        loop.launch("scene")
+        if "scene" in variant.graphs:
+            loop.launch("scene")
         loop.launch("map")
         return loop
 

@@ -2,9 +2,19 @@
 
 import sys
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from radioar.errors import BackendError
+
+_MARGIN = 256
+
+
+def block(size: int) -> NDArray[np.uint8]:
+    """Zeroed and aligned, with a margin at each end that a vector's spare lanes may read."""
+    whole = np.zeros(size + 3 * _MARGIN, np.uint8)
+    return whole[_MARGIN + -whole.ctypes.data % _MARGIN :][:size]
 
 
 def size_text(size: float) -> str:

@@ -73,18 +73,25 @@ def fold(model: onnx.ModelProto) -> ir.Model:
         return ir.from_proto(onnx.load(path))
 
 
-def depending_on(model: ir.Model, source: ir.Value) -> set[ir.Value]:
-    values = {source}
+def depending_on(model: ir.Model, *sources: ir.Value) -> set[ir.Value]:
+    values = set(sources)
     for node in model.graph:
         if not values.isdisjoint(node.inputs):
             values.update(node.outputs)
     return values
 
 
-def split(model: ir.Model) -> dict[str, ir.Model]:
-    """The "scene" and "map" graphs of an unrolled loop."""
+def split(model: ir.Model, *, fused: bool = False) -> dict[str, ir.Model]:
+    """The "scene" and "map" graphs of an unrolled loop.
+
+    Where operators are `fused`, reading the mask again is quicker than reading what was made of
+    it, so the scene hands on only what its convolutions gave.
+    """
     graph, (buildings, tx) = model.graph, model.graph.inputs
     by_tx, by_scene = depending_on(model, tx), depending_on(model, buildings)
+    if fused:
+        made = [n.outputs[0] for n in graph if n.op_type == "Conv" and n.outputs[0] not in by_tx]
+        by_scene = depending_on(model, *made)
     handed = [
         value
         for node in graph
@@ -96,5 +103,7 @@ def split(model: ir.Model) -> dict[str, ir.Model]:
         value.name = f"scene{i}"
     whole = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(ir.to_proto(model)))
     names = [str(value.name) for value in handed]
-    parts = {"scene": (["buildings"], names), "map": ([*names, "tx"], ["gain_db"])}
+    inputs = [*names, "buildings", "tx"] if fused else [*names, "tx"]
+    parts = {"scene": (["buildings"], names)} if names else {}
+    parts["map"] = (inputs, ["gain_db"])
     return {name: ir.from_proto(whole.extract_model(*ends)) for name, ends in parts.items()}

@@ -159,10 +159,11 @@ def _derive(plan: Plan, writer: PlanWriter, options: Options, calibration: Scene
         plan = writer.commit(replace(plan.manifest, variants=made + sources))
         threads = options.choice.threads or default_threads()
         made += variants.quantised(plan, fp32[0], chosen, writer, calibration, threads)
+    made += sources + safe
+    if not plan.small:
+        made += [variants.for_compiler(each) for each in made if each.device == "cpu"]
     # Until a build has timed them: INT8 is the faster on a CPU, and often the slower on a GPU.
-    return sorted(
-        made + sources + safe, key=lambda v: (v.precision == "int8") == (v.device == "cuda")
-    )
+    return sorted(made, key=lambda v: (v.precision == "int8") == (v.device == "cuda"))
 
 
 def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
@@ -176,7 +177,8 @@ def _measured(plan: Plan, options: Options, cases: list[Case]) -> list[Variant]:
             return True
         if variant.runtime == "tensorrt":
             return options.choice.precision == "fp16" or options.architecture is not None
-        return not options.build  # the build checks it, and a second run would take minutes
+        # A run takes minutes. The build makes one, and both CPU back ends read the same graphs.
+        return not options.build and variant.runtime == "onnxruntime"
 
     done = []
     for variant in plan.manifest.variants:
@@ -197,11 +199,11 @@ def _refuse_wrong(plan: Plan, options: Options) -> None:
     """A lossy candidate may miss its budget. FP32, and the precision asked for, may not."""
     asked = options.choice.precision
     device = "cuda" if options.tensorrt_only or asked == "fp16" else "cpu"
+    wanted = [v for v in plan.manifest.variants if (v.precision, v.device) == (asked, device)]
+    if device == "cpu" and any(variant.within_budget for variant in wanted):
+        wanted = []  # either CPU back end will do
     for variant in plan.manifest.variants:
-        binding = variant.precision == "fp32" or (variant.precision, variant.device) == (
-            asked,
-            device,
-        )
+        binding = variant.precision == "fp32" or variant in wanted
         if binding and not variant.within_budget:
             remedy = {
                 "int8": "Raise --max-error-db, or use --precision auto.",

@@ -1,33 +1,52 @@
-"""Exact rewrites of the unrolled FP32 graph, each for an operator that ONNX Runtime's CPU provider
-runs far below the speed of its convolutions and matrix products.
+"""Exact rewrites of the unrolled FP32 graph: some that save work anywhere, and more for operators
+that ONNX Runtime's CPU provider runs far below the speed of its convolutions and matrix products.
 """
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import CommonSubexpressionEliminationPass
 
 from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_export.join import fold
 from radioar_export.tables import tabulate
 
 
-def tune(model: ir.Model) -> ir.Model:
+def simplify(model: ir.Model) -> ir.Model:
     rewrites = {
         "Add": _add_inside_the_convolution,
-        "AveragePool": _pool_by_convolution,
         "Concat": _drop_empty_parts,
+        "MatMul": _drop_identity,
+    }
+    return _folded(CommonSubexpressionEliminationPass()(_rewrite(model, rewrites)).model)
+
+
+def for_onnxruntime(simplified: ir.Model) -> ir.Model:
+    rewrites = {
+        "AveragePool": _pool_by_convolution,
         "DepthToSpace": _shuffle_by_rows,
         "GatherElements": _keep_indices_short,
         "GridSample": _sample_by_rows,
         "LayerNormalization": _modulate_in_the_norm,
-        "MatMul": _drop_identity,
         "Transpose": _move_without_transposing,
     }
+    model = ir.from_proto(ir.to_proto(simplified))
+    return _folded(tabulate(_with_shapes(_rewrite(model, rewrites))))
+
+
+def _rewrite(
+    model: ir.Model, rewrites: Mapping[str, Callable[[Inserter, ir.Node], None]]
+) -> ir.Model:
     model = _with_shapes(model)
     for node in list(model.graph):
         if node.graph and node.op_type in rewrites:
             rewrites[node.op_type](Inserter(node), node)
-    model = tabulate(_with_shapes(tidy(model)))
+    return tidy(model)
+
+
+def _folded(model: ir.Model) -> ir.Model:
     return _with_shapes(fold(ir.to_proto(model)))
 
 

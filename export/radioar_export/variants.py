@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from radioar.model.components import Port, components, scale_tables, to_half
 from radioar.model.network import RadioAR
-from radioar_calibration import graph_io, int8, integer, ranges
+from radioar_calibration import graph_io, int8, integer, pairs, ranges
 from radioar_calibration.ranges import Scenes
 from radioar_engine.backends.torch import PREFIX
 from radioar_engine.plan import Plan
@@ -76,6 +76,11 @@ def on_cuda(variant: Variant) -> Variant:
     return _variant(variant.runtime, "cuda", variant.precision, variant.graphs, variant.arrays)
 
 
+def for_compiler(variant: Variant) -> Variant:
+    """The compiler reads ONNX Runtime's four CPU graphs as they are."""
+    return _variant("llvm", "cpu", variant.precision, variant.graphs, variant.arrays)
+
+
 def _rewritten(
     plan: Plan, source: Variant, writer: PlanWriter, rewrite: Callable[[str, ir.Model], ir.Model]
 ) -> dict[str, Graph]:
@@ -95,16 +100,22 @@ def for_tensorrt(plan: Plan, source: Variant, writer: PlanWriter) -> Variant:
 def joined(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes) -> list[Variant]:
     """The loop as static graphs for the CPU: in FP32, and in INT8 if there are scenes for that."""
     log.info("joining the loop for the CPU")
-    unrolled = tuning.tune(join.unroll(plan, source))
-    models: dict[Precision, ir.Model] = {"fp32": unrolled}
-    if calibration:
-        log.info("calibrating INT8 for the CPU on %d scenes", len(calibration))
-        models["int8"] = integer.for_cpu(unrolled, calibration)
-    stored = {
-        precision: {name: graph_io.store(part, writer) for name, part in join.split(model).items()}
-        for precision, model in models.items()
+    simple = tuning.simplify(join.unroll(plan, source))
+    forms: dict[Runtime, tuple[ir.Model, Callable[[ir.Model, Scenes], ir.Model]]] = {
+        "llvm": (simple, pairs.for_compiler),
+        "onnxruntime": (tuning.for_onnxruntime(simple), integer.for_cpu),
     }
-    return [_variant("onnxruntime", "cpu", p, parts, {}) for p, parts in stored.items()]
+    made = []
+    for runtime, (unrolled, quantise) in forms.items():
+        models: dict[Precision, ir.Model] = {"fp32": unrolled}
+        if calibration:
+            log.info("calibrating INT8 for %s on %d scenes", runtime, len(calibration))
+            models["int8"] = quantise(unrolled, calibration)
+        for precision, model in models.items():
+            parts = join.split(model, fused=runtime == "llvm")
+            stored = {name: graph_io.store(part, writer) for name, part in parts.items()}
+            made.append(_variant(runtime, "cpu", precision, stored, {}))
+    return made
 
 
 def quantised(

@@ -10,10 +10,11 @@ ORDER: tuple[tuple[Runtime, DeviceKind], ...] = (
     ("tensorrt", "cuda"),
     ("torch", "cuda"),
     ("onnxruntime", "cuda"),
+    ("llvm", "cpu"),
     ("onnxruntime", "cpu"),
     ("torch", "cpu"),
 )
-NAMES = ("auto", "tensorrt", "onnxruntime", "torch")
+NAMES = ("auto", "tensorrt", "llvm", "onnxruntime", "torch")
 DEVICES = ("auto", "cpu", "cuda")
 
 _REMEDIES = {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from radioar.units import Floats, Mask
 from radioar_engine import memory
 from radioar_engine.backends.base import Call, Executor, Positions, checked_schedule
-from radioar_engine.loop import ALIGNMENT, Schedule, View
+from radioar_engine.loop import Schedule, View
 from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import Variant, blobs
 
@@ -20,8 +20,7 @@ class _Lane:
     """One block of memory with the launches bound to it."""
 
     def __init__(self, plan: Plan, loop: Schedule, executor: Executor) -> None:
-        block = np.zeros(loop.size + ALIGNMENT, np.uint8)
-        self._block = block[-block.ctypes.data % ALIGNMENT :]
+        self._block = memory.block(loop.size)
         for view, array in loop.constants:
             self._array(view)[...] = plan.array(array)
         self._buildings = self._array(loop.named["buildings"]).view(np.bool_)[0, 0]

@@ -12,7 +12,7 @@ from radioar import layouts
 from radioar.errors import BackendError
 from radioar.files import PathLike
 from radioar.metrics import rms_db
-from radioar_engine import memory
+from radioar_engine import backends, memory
 from radioar_engine.backends.base import PLATFORM, cpu_name
 from radioar_engine.describe import RANDOM_WEIGHTS
 from radioar_engine.engine import Engine
@@ -104,10 +104,11 @@ def measure(plan: PathLike | None = None, seconds: float = SECONDS, **choice: An
         with engine.session() as session:
             breakdown = {variant.name: _breakdown(session, seconds * 0.05)}
             # Joined graphs have no seams between components, so their source is timed as well.
-            wanted = Choice(variant.runtime, variant.device, "fp32")
+            wanted = Choice("auto", variant.device, "fp32")
             for source in session.plan.manifest.variants if "map" in variant.graphs else ():
                 if wanted.admits(source) and "encoder" in source.graphs:
-                    with Session(session.plan, session.backend, source, session.threads) as other:
+                    backend = backends.create(source.runtime, source.device)
+                    with Session(session.plan, backend, source, session.threads) as other:
                         other.prove(session.plan.references()[:1])
                         breakdown[source.name] = _breakdown(other, seconds * 0.05)
         return Measurement(

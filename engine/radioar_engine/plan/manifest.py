@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same, but for having no llvm variants
 MAGIC = b"RADIOAR\0"
 HEADER = struct.Struct("<8sIQQ32s")  # magic, format, and the manifest's offset, size and SHA-256
 WEIGHTS = "weights.bin"  # the name by which graphs refer to the plan file itself
 
 Dtype = Literal["uint8", "int32", "float16", "float32"]
 Precision = Literal["fp32", "fp16", "int8"]
-Runtime = Literal["tensorrt", "onnxruntime", "torch"]
+Runtime = Literal["tensorrt", "llvm", "onnxruntime", "torch"]
 DeviceKind = Literal["cpu", "cuda"]
 
 # dB RMS over a map, against PyTorch in FP32.

@@ -94,8 +94,9 @@ class Plan:
                 f"{self.path} has plan format {version}, newer than this release's {FORMAT}. "
                 "Upgrade radioar-engine, or export the plan again with this release."
             )
-        if version != FORMAT:
+        if version < 1:
             raise self.damaged("its header is corrupt")
+        self.format: int = version
         return Blob(offset, size, digest.hex())
 
     def damaged(self, cause: str) -> PlanError:

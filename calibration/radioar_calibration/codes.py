@@ -1,0 +1,84 @@
+"""How an unrolled loop's activations become bytes, for the CPU.
+
+Each channel has a step of its own, folded into the weights that read it. With one step for a whole
+tensor, as ONNX Runtime's quantiser gives, some maps miss the error budget.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from radioar.units import Doubles
+from radioar_calibration.editing import Inserter, constant_of
+from radioar_calibration.observed import Observed
+from radioar_calibration.rounding import CPU_WEIGHT_LIMIT, round_weights
+
+# A channel's step follows its range to this power. At 1, faint channels get too coarse weights.
+_EVENNESS = 0.7
+_HEADROOM = 1.2  # for scenes unlike any in calibration
+
+
+@dataclass(frozen=True)
+class Code:
+    """A value is (byte - zero) * step * profile[channel]."""
+
+    profile: Doubles
+    step: float
+    zero: int
+    top: int  # the largest byte
+
+    @property
+    def steps(self) -> Doubles:
+        return self.step * self.profile
+
+    def operands(self, edit: Inserter, steps: Any) -> list[ir.Value]:
+        steps = np.array(steps if np.ptp(steps) else np.ravel(steps)[0], np.float32)
+        return [edit.constant(steps), edit.constant(np.full(steps.shape, self.zero, np.uint8))]
+
+
+def code_for(value: ir.Value, seen: Observed, alike: set[ir.Value], top: int = 255) -> Code:
+    """The profile follows the ranges of the values that must be `alike`. With none, it is flat."""
+    profile = np.ones_like(seen.low[value])
+    if alike:
+        peaks = np.max([np.maximum(seen.high[v], -seen.low[v]) for v in alike], axis=0) + 1e-6
+        profile = (peaks / peaks.max()).clip(0.03) ** _EVENNESS
+    low, high = (_HEADROOM * ends[value] / profile for ends in (seen.low, seen.high))
+    if [user.op_type for user in value.consumers()] == ["HardSigmoid"]:
+        low, high = np.full((2, 1), [[-3.05], [3.05]])  # it is flat beyond 3
+    step = max(high.max() - low.min(), 1e-6) / top
+    return Code(profile, step, round(-low.min() / step), top)
+
+
+def result_of(node: ir.Node) -> ir.Value:
+    """A ReLU that follows costs nothing: it is the saturation of bytes whose zero is 0."""
+    users = node.outputs[0].consumers()
+    return users[0].outputs[0] if [user.op_type for user in users] == ["Relu"] else node.outputs[0]
+
+
+def rounded(node: ir.Node, code: Code, seen: Observed) -> tuple[Any, Any, Doubles]:
+    """A Conv's or Gemm's weights as [O,I,...], its bias and their steps, for an input in `code`."""
+    weights, bias = (t.numpy().astype(float) for t in map(constant_of, node.inputs[1:]) if t)
+    weights = weights.T if node.op_type == "Gemm" else weights
+    scaled = code.steps.repeat(weights[0, 0].size)
+    moments = seen.moments[node] / np.outer(*[np.append(scaled, 1)] * 2)
+    flat = weights.reshape(len(weights), -1) * scaled
+    # Seven-bit inputs leave room for larger weights, but Winograd adds up each column of three.
+    limit, size = (CPU_WEIGHT_LIMIT, _largest) if code.top == 255 else (127, _largest_column)
+    steps = size(flat.reshape(weights.shape)) / limit
+    while True:
+        whole, offsets, steps = round_weights(flat, bias, moments, steps, limit)
+        if (excess := size(whole.reshape(weights.shape).astype(int)) / limit).max() <= 1:
+            return whole.reshape(weights.shape), offsets, steps
+        steps = steps * np.where(excess > 1, 1.02 * excess, 1)
+
+
+def _largest(weights: NDArray[Any]) -> Doubles:
+    return abs(weights).reshape(len(weights), -1).max(1)
+
+
+def _largest_column(kernels: NDArray[Any]) -> Doubles:
+    ends = abs(kernels[:, :, 0] + kernels[:, :, 2]) + abs(kernels[:, :, 1])
+    return np.maximum(_largest(kernels), _largest(ends))

@@ -1,0 +1,95 @@
+"""Writes INT8 into an unrolled loop as standard Q/DQ pairs, for the engine's own compiler.
+
+A layer's sums stay in registers until its residual has been added, so only what a product reads,
+or a sampler gathers from, is ever rounded.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from radioar.units import Doubles
+from radioar_calibration.codes import Code, code_for, result_of, rounded
+from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
+from radioar_calibration.observed import Observed
+from radioar_calibration.ranges import Scenes
+from radioar_calibration.rounding import CPU_WEIGHT_LIMIT
+
+
+def _reads_bytes(node: ir.Node) -> bool:
+    """Products on a coarse grid cost little, and stay in FP32."""
+    if node.op_type == "GridSample":
+        return True
+    if node.op_type not in ("Conv", "Gemm", "MatMul") or not all(map(constant_of, node.inputs[1:])):
+        return False
+    if node.op_type == "MatMul":  # along the rows of each channel
+        return len(shape_of(node.inputs[0])) == 4 and len(shape_of(node.inputs[1])) == 2
+    coarse = node.op_type == "Gemm" and shape_of(node.inputs[0])[0] < 64
+    return len(node.inputs) == 3 and not coarse and not node.attributes.get_int("transB")
+
+
+def _top(readers: list[ir.Node]) -> int:
+    """With seven-bit inputs, a wide 3 x 3 convolution needs a third fewer products."""
+    kernels = [shape_of(node.inputs[1]) for node in readers if node.op_type == "Conv"]
+    if len(kernels) == len(readers) and all(k[1] >= 16 and k[2] == 3 for k in kernels):
+        return 127 if any(1 in n.attributes.get_ints("strides", [1]) for n in readers) else 255
+    return 255
+
+
+def _set_weights(node: ir.Node, whole: NDArray[Any], steps: Doubles, axis: int) -> None:
+    edit = Inserter(node)
+    parts: tuple[NDArray[Any], ...] = (
+        whole.astype(np.int8),
+        steps.astype(np.float32),
+        np.zeros(len(steps), np.int8),
+    )
+    node.replace_input_with(1, edit.op("DequantizeLinear", *map(edit.constant, parts), axis=axis))
+
+
+def _encode(value: ir.Value, code: Code, in_steps: bool) -> ir.Value:
+    """The value's bytes. Every layer that read the value reads them instead."""
+    users = [(use.node, use.idx) for use in value.uses()]
+    assert value.graph is not None
+    edit = Inserter(next(node for node in value.graph if value in node.inputs))
+    source, maker = value, value.producer()
+    if maker and maker.op_type == "Relu" and code.zero == 0:  # saturation does its work
+        source = maker.inputs[0] or value
+    operands = code.operands(edit, 1 if in_steps else code.steps)
+    made = edit.op("QuantizeLinear", source, *operands, axis=1)
+    if code.top < 255:
+        made = edit.op("Min", made, edit.constant(np.array(code.top, np.uint8)))
+    copy = edit.op("DequantizeLinear", made, *code.operands(edit, code.steps), axis=1)
+    for node, i in users:
+        node.replace_input_with(i, copy)
+    return made
+
+
+def for_compiler(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
+    model = ir.from_proto(ir.to_proto(unrolled))
+    inputs = {n: x for n in model.graph if _reads_bytes(n) and (x := n.inputs[0])}
+    layers = [node for node in inputs if node.op_type in ("Conv", "Gemm")]
+    seen = Observed(model, list(dict.fromkeys(inputs.values())), layers, scenes)
+    tokens = {x for node, x in inputs.items() if node.op_type == "Gemm"}
+    readers = {x: [node for node in inputs if inputs[node] is x] for x in inputs.values()}
+    codes = {x: code_for(x, seen, {x} - tokens, _top(nodes)) for x, nodes in readers.items()}
+    direct = {node: result_of(node) for node in layers if result_of(node) in codes}
+
+    for node in inputs:
+        if node in layers:
+            whole, bias, steps = rounded(node, codes[inputs[node]], seen)
+            if node in direct:  # it gives its result in the next layer's steps
+                steps = steps / codes[direct[node]].steps
+            gemm = node.op_type == "Gemm"
+            _set_weights(node, whole.T if gemm else whole, steps, axis=int(gemm))
+            node.replace_input_with(2, Inserter(node).constant((bias * steps).astype(np.float32)))
+        elif weights := constant_of(node.inputs[1]):
+            steps = abs(weights.numpy()).max(0) / CPU_WEIGHT_LIMIT + 1e-12
+            _set_weights(node, np.rint(weights.numpy() / steps), steps, axis=1)
+    encoded = {x: _encode(x, code, x in direct.values()) for x, code in codes.items()}
+    for node in layers:  # their weights hold the steps
+        edit, x = Inserter(node), inputs[node]
+        whole = edit.op("DequantizeLinear", encoded[x], *codes[x].operands(edit, 1))
+        node.replace_input_with(0, whole)
+    return tidy(model)

@@ -1,0 +1,98 @@
+"""This project's own compiler, on an x86 CPU. What it compiles is kept in the user's cache."""
+
+import hashlib
+import logging
+import threading
+from contextlib import suppress
+from functools import cache as once
+from pathlib import Path
+
+import llvmlite
+import numpy as np
+
+from radioar import __version__
+from radioar.errors import InputError
+from radioar.files import atomic
+from radioar_engine import cache, compiler
+from radioar_engine.backends.base import PLATFORM, Backend, Call, Runner, cpu_name
+from radioar_engine.backends.host import HostRunner
+from radioar_engine.compiler.machine import Machine, host
+from radioar_engine.compiler.program import Program
+from radioar_engine.compiler.running import Loaded, Team
+from radioar_engine.loop import Launch
+from radioar_engine.plan import Plan
+from radioar_engine.plan.manifest import DeviceKind, Target, Variant, blobs
+
+log = logging.getLogger(__name__)
+
+_CACHED_PROGRAMS = 64  # a small model has two for each precision, and a large one about nine
+
+_compiling = threading.Lock()
+
+
+@once
+def _compiler_identity() -> str:
+    sources = sorted(Path(compiler.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+class _Library:
+    """A variant's programs: one for each graph and set of shapes."""
+
+    def __init__(self, plan: Plan, variant: Variant, machine: Machine, target: Target) -> None:
+        self.plan, self._variant, self._machine = plan, variant, machine
+        self._identity = [__version__, _compiler_identity(), target, machine.flags, plan.small]
+        self._loaded: dict[str, Loaded] = {}
+
+    def load(self, launch: Launch) -> Loaded:
+        if launch.label not in self._loaded:
+            self._loaded[launch.label] = Loaded(self._program(launch), self._machine)
+        return self._loaded[launch.label]
+
+    def _program(self, launch: Launch) -> Program:
+        graph = self._variant.graphs[launch.graph]
+        model = self.plan.onnx(graph)
+        ports = {n: (v.shape, v.dtype) for n, v in (launch.inputs | launch.outputs).items()}
+        path = cache.path("program", str([self._identity, list(blobs(graph)), ports]))
+        with _compiling:
+            with suppress(OSError, ValueError):
+                return Program.from_bytes(path.read_bytes())
+            log.info("compiling %s for this CPU", launch.label)
+            from radioar_engine.compiler.build import build
+            from radioar_engine.compiler.graph import read
+
+            in_place = not self.plan.small  # a large model keeps one copy of its weights
+            outputs = read(model, self.plan.data, launch, self._machine, in_place=in_place)
+            program = build(outputs, self._machine)
+            with suppress(OSError, InputError):  # a read-only home only costs the next load
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with atomic(path, sync=False) as scratch:
+                    scratch.write_bytes(program.to_bytes())
+                cache.prune("program", _CACHED_PROGRAMS)
+            return program
+
+
+class _Executor:
+    def __init__(self, library: _Library, threads: int) -> None:
+        self._library, self._team = library, Team(threads)
+
+    def bind(self, launch: Launch, base: int) -> Call:
+        views = launch.inputs | launch.outputs
+        addresses = {f"port:{name}": base + view.offset for name, view in views.items()}
+        addresses["plan"] = np.frombuffer(self._library.plan.data, np.uint8).ctypes.data
+        return self._library.load(launch).instance(addresses, self._team)
+
+
+class OnCpu:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.device: DeviceKind = "cpu"
+        self.target = Target("llvm", f"llvmlite {llvmlite.__version__}", PLATFORM, cpu_name())
+
+    def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
+        library = _Library(plan, variant, self._machine, self.target)
+        return HostRunner(plan, variant, lambda count: _Executor(library, count), threads)
+
+
+def create(device: DeviceKind) -> Backend:
+    return OnCpu(host())

@@ -1,0 +1,77 @@
+"""Reads an ONNX graph as tensors, for one set of input shapes."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from radioar.errors import BackendError
+from radioar_engine.compiler.buffers import plain
+from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.operators import OPERATORS, Node
+from radioar_engine.compiler.tensors import Tensor, from_array, from_buffer
+from radioar_engine.loop import Launch
+
+_COPIED_BYTES = 1 << 16  # of a large model's weights; any more are read from the plan itself
+
+
+def read(
+    model: bytes, weights: memoryview, launch: Launch, machine: Machine, *, in_place: bool
+) -> list[Tensor]:
+    """The graph's outputs, each with the buffer that it must be written to."""
+    proto = onnx.load_from_string(model)
+    values = {
+        name: from_buffer(plain(view.shape, view.dtype, port=name))
+        for name, view in launch.inputs.items()
+    }
+    values |= {each.name: _initializer(each, weights, in_place) for each in proto.graph.initializer}
+    done: dict[Any, list[Tensor]] = {}
+    for node in proto.graph.node:
+        inputs = [values[name] if name else None for name in node.input]
+        settings = [attribute.SerializeToString() for attribute in node.attribute]
+        key = (node.op_type, *settings, *map(_identity, inputs))
+        if key not in done:
+            done[key] = _apply(node, inputs, machine)
+        values.update(zip(node.output, done[key], strict=True))
+    outputs = []
+    for name, view in launch.outputs.items():
+        output = values[name].copy()
+        if output.shape != view.shape:
+            raise BackendError(f"The graph's {name} is {output.shape}, not {view.shape}.")
+        output.buffer = plain(view.shape, view.dtype, port=name)
+        outputs.append(output)
+    return outputs
+
+
+def _initializer(proto: onnx.TensorProto, weights: memoryview, in_place: bool) -> Tensor:
+    if not proto.external_data:
+        return from_array(numpy_helper.to_array(proto))
+    offset = int(next(entry.value for entry in proto.external_data if entry.key == "offset"))
+    dtype, shape = helper.tensor_dtype_to_np_dtype(proto.data_type), tuple(proto.dims)
+    array = np.frombuffer(weights, dtype, math.prod(shape), offset).reshape(shape)
+    if in_place and array.nbytes > _COPIED_BYTES and dtype.name in ("float32", "int8"):
+        cells = "uint8" if dtype == np.int8 else dtype.name
+        return from_buffer(plain(shape, cells, in_plan=offset), array)
+    return from_array(array)
+
+
+def _identity(tensor: Tensor | None) -> Any:
+    if tensor and tensor.array is not None and tensor.size < 16:
+        return tensor.array.dtype, tensor.shape, tensor.array.tobytes()
+    return tensor
+
+
+def _apply(node: onnx.NodeProto, inputs: list[Tensor | None], machine: Machine) -> list[Tensor]:
+    arrays = {name: each.array for name, each in zip(node.input, inputs, strict=True) if each}
+    if node.op_type != "DequantizeLinear" and all(a is not None for a in arrays.values()):
+        from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+        return [from_array(np.asarray(a)) for a in ReferenceEvaluator(node).run(None, arrays)]
+    if node.op_type not in OPERATORS:
+        raise BackendError(f"The llvm back end cannot compile the operator {node.op_type}.")
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    attributes = {k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()}
+    made = OPERATORS[node.op_type](Node(node.op_type, inputs, attributes, machine))
+    return made if isinstance(made, list) else [made]

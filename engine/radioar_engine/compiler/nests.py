@@ -1,0 +1,148 @@
+"""Chooses the loops of a stored tensor's kernel: their vectors, tiles, order and sharing."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from radioar_engine.compiler.buffers import Buffer, arranged
+from radioar_engine.compiler.costs import Costs, Tile
+from radioar_engine.compiler.expressions import Expr, counter, extent, pack
+from radioar_engine.compiler.indices import ZERO, Index, Position, fixed, moved, of
+from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.tensors import Tensor
+
+_MOST_UNROLLED = 16  # turns of a loop that chooses among parts, as a concatenation does
+_PIECE = 4000  # cycles: the least that is worth handing to another thread
+_MOST_PIECES = 64
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops that fill `buffer` with `tensor`.
+
+    Along each axis, a turn makes `tile` blocks, each of `block` values or vectors.
+    """
+
+    tensor: Tensor
+    machine: Machine
+    lanes: int | None
+    buffer: Buffer
+    block: Tile = field(default_factory=dict)
+    tile: Tile = field(default_factory=dict)
+    order: tuple[int, ...] = ()  # outermost first
+    shared: int = 0  # how many of the outermost loops the threads share out, as one
+    pieces: int = 1
+
+    def blocks(self, axis: int) -> int:
+        each = self.block.get(axis, 1) * (self.machine.lanes if axis == self.lanes else 1)
+        return -(-self.buffer.shape[axis] // each)
+
+    @cached_property
+    def loops(self) -> dict[int, Expr]:
+        axes = range(len(self.buffer.shape))
+        turns = {axis: -(-self.blocks(axis) // self.tile.get(axis, 1)) for axis in axes}
+        return {axis: counter(n, inner=False) for axis, n in turns.items() if n > 1}
+
+    def _indices(self, axis: int) -> Iterator[Index]:
+        """A last tile or vector that would stick out is moved back, and repeats some work."""
+        size, width, tile = self.buffer.shape[axis], self.machine.lanes, self.tile.get(axis, 1)
+        first = of(self.loops[axis]) * tile if axis in self.loops else ZERO
+        first = first.clamp(0, self.blocks(axis) - tile) * self.block.get(axis, 1)
+        for unit in (first + i if i else first for i in range(tile * self.block.get(axis, 1))):
+            if axis == self.lanes:
+                lanes = fixed(*range(width)).clamp(0, size - 1)
+                unit = (unit * width).clamp(0, max(size - width, 0)) + lanes
+            yield unit
+
+    def _value(self, at: Position) -> Expr:
+        if (axis := self.buffer.words) is None:
+            value = self.tensor.rule(at)
+            return value.to("float" if self.buffer.dtype == "float32" else "i32")
+        last = self.tensor.shape[axis] - 1
+        four = (moved(at, axis, (at[axis] * 4 + i).clamp(0, last)) for i in range(4))
+        return pack(*map(self.tensor.rule, four))
+
+    @cached_property
+    def writes(self) -> list[Expr]:
+        positions = itertools.product(*map(self._indices, range(len(self.buffer.shape))))
+        return [self.buffer.write(at, self._value(at)) for at in positions]
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.writes, {loop: axis for axis, loop in self.loops.items()}, self.machine)
+
+    @property
+    def chunks(self) -> int:
+        return math.prod(extent(self.loops[axis]) for axis in self.order[: self.shared])
+
+
+def _natural_order(rank: int, lanes: int | None) -> list[int]:
+    """Rows, then vectors, then channels: each thread then keeps the same rows in every layer."""
+    first = [] if lanes is None else [axis for axis in (lanes - 1, lanes) if axis >= 0]
+    return first + [axis for axis in range(rank) if axis not in first]
+
+
+def _sketch(tensor: Tensor, lanes: int | None, machine: Machine) -> tuple[float, Nest, list[int]]:
+    natural = _natural_order(len(tensor.shape), lanes)
+    layout = sorted(natural, key=lambda axis: axis == lanes)
+    dtype = "uint8" if tensor.top else "float32" if tensor.kind == "float" else "int32"
+    buffer = tensor.buffer or arranged(
+        tensor.shape, dtype, layout, tensor.halo, tensor.fill, tensor.fours
+    )
+    nest = Nest(tensor, machine, lanes, buffer)
+    for axis, period in sorted(nest.costs.choices.items()):  # unrolled, a choice costs nothing
+        size = period or nest.blocks(axis)
+        if size <= _MOST_UNROLLED and nest.blocks(axis) % size == 0:
+            nest = replace(nest, block={axis: size})
+            break
+    orders = itertools.permutations([axis for axis in natural if axis in nest.loops])
+    # Another order must hoist enough to pay for the natural one's use of the caches.
+    cycles, order = min(
+        (nest.costs.cycles(order) * (1.25 if i else 1), order) for i, order in enumerate(orders)
+    )
+    return cycles, nest, list(order)
+
+
+def sketch(tensor: Tensor, machine: Machine) -> tuple[Nest, list[int]]:
+    """The cheapest axis for the vectors and order of the loops, as yet without tiles."""
+    options: list[int | None] = [a for a in range(len(tensor.shape))[::-1] if tensor.shape[a] > 1]
+    if tensor.lanes is not None:
+        options = [tensor.lanes]
+    elif not options or (tensor.fours is None and tensor.size < _PIECE):
+        options.append(tensor.fours)
+    return min((_sketch(tensor, each, machine) for each in options), key=lambda s: s[0])[1:]
+
+
+def _tiles(nest: Nest, axes: list[int], tile: dict[int, int]) -> Iterator[dict[int, int]]:
+    if not axes:
+        yield tile
+        return
+    for size in range(1, min(nest.blocks(axes[0]), nest.machine.registers // 2) + 1):
+        if size > 1 and not nest.costs.fits(tile | {axes[0]: size}):
+            break
+        yield from _tiles(nest, axes[1:], tile | {axes[0]: size})
+
+
+def finish(nest: Nest, order: list[int]) -> Nest:
+    """Tile a sketch's products to fill the registers, and cut it into pieces for the threads."""
+    costs = nest.costs
+    tiles = _tiles(nest, order if costs.has_products else [], {})
+    tile = min(tiles, key=lambda each: costs.cycles(order, each))
+    turns = {axis: -(-nest.blocks(axis) // tile.get(axis, 1)) for axis in order}
+
+    def chunks(shared: int) -> int:
+        return min(math.prod(turns[axis] for axis in order[:shared]), _MOST_PIECES)
+
+    # The fewer the chunks, the longer one thread waits for the other's last.
+    depths = range(len(order) + 1)
+    shared = min(depths, key=lambda n: costs.cycles(order, tile, n) * (1 + 1 / chunks(n)))
+    pieces = min(chunks(shared), 2 * int((costs.cycles(order, tile) + costs.memory) / _PIECE / 2))
+    return replace(
+        nest,
+        tile=tile,
+        order=tuple(axis for axis in order if turns[axis] > 1),
+        shared=sum(turns[axis] > 1 for axis in order[:shared]),
+        pieces=max(pieces, 1),
+    )

@@ -1,0 +1,53 @@
+"""A compiled graph, and its form in the cache."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from radioar_engine.compiler.machine import Machine
+
+# "arena", "constants", "plan", or "port:" and the name of an input or output; and an offset there.
+Place = tuple[str, int]
+
+
+class Step(NamedTuple):
+    kernel: str
+    chunks: int
+    pieces: int
+    buffers: list[Place]
+
+
+@dataclass(frozen=True)
+class Program:
+    code: bytes  # an object file
+    constants: bytes
+    steps: list[Step]
+    arena: int  # bytes of working memory
+    fills: list[tuple[int, int, int]]  # its offset, size and byte, wherever it does not start as 0
+    scratch: int  # bytes more, for each thread
+
+    def to_bytes(self) -> bytes:
+        sizes = {"code": len(self.code), "constants": len(self.constants)}
+        data = b"".join([json.dumps(vars(self) | sizes).encode(), b"\n", self.code, self.constants])
+        return hashlib.sha256(data).digest() + data
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Program":
+        """Raises ValueError if they are damaged."""
+        digest, data = stored[:32], stored[32:]
+        if hashlib.sha256(data).digest() != digest:
+            raise ValueError("the checksum fails")
+        header, _, data = data.partition(b"\n")
+        fields = json.loads(header)
+        parts = {"code": data[: fields["code"]], "constants": data[fields["code"] :]}
+        return cls(**fields | parts | {"steps": [Step(*step) for step in fields["steps"]]})
+
+
+def target_machine(machine: Machine) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_default_triple()
+    return target.create_target_machine(machine.cpu, machine.flags, opt=2, jit=True)
