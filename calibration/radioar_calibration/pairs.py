@@ -4,6 +4,7 @@ A layer's sums stay in registers until its residual has been added, so only what
 or a sampler gathers from, is ever rounded.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,33 @@ from radioar_calibration.observed import Observed
 from radioar_calibration.ranges import Scenes
 from radioar_calibration.rounding import CPU_WEIGHT_LIMIT
 
-
-def _reads_bytes(node: ir.Node) -> bool:
-    """Products on a coarse grid cost little, and stay in FP32."""
-    if node.op_type == "GridSample":
-        return True
-    if node.op_type not in ("Conv", "Gemm", "MatMul") or not all(map(constant_of, node.inputs[1:])):
-        return False
-    if node.op_type == "MatMul":  # along the rows of each channel
-        return len(shape_of(node.inputs[0])) == 4 and len(shape_of(node.inputs[1])) == 2
-    coarse = node.op_type == "Gemm" and shape_of(node.inputs[0])[0] < 64
-    return len(node.inputs) == 3 and not coarse and not node.attributes.get_int("transB")
+_MANY_TOKENS = 64
 
 
-def _top(readers: list[ir.Node]) -> int:
-    """With seven-bit inputs, a wide 3 x 3 convolution needs a third fewer products."""
-    kernels = [shape_of(node.inputs[1]) for node in readers if node.op_type == "Conv"]
-    if len(kernels) == len(readers) and all(k[1] >= 16 and k[2] == 3 for k in kernels):
-        return 127 if any(1 in n.attributes.get_ints("strides", [1]) for n in readers) else 255
-    return 255
+def _byte_inputs(node: ir.Node) -> list[ir.Value]:
+    """Those that it reads as bytes. Products on a coarse grid cost little, and stay in FP32."""
+    inputs = [value for value in node.inputs if value]
+    fixed = all(map(constant_of, inputs[1:]))
+    match node.op_type:
+        case "MultiHeadAttention" if shape_of(inputs[0])[1] >= _MANY_TOKENS:
+            return inputs
+        case "Gemm" if shape_of(inputs[0])[0] < _MANY_TOKENS or node.attributes.get_int("transB"):
+            return []
+        case "Conv" | "Gemm" if fixed and len(inputs) == 3:
+            return inputs[:1]
+        case "MatMul" if fixed and [len(shape_of(x)) for x in inputs] == [4, 2]:
+            return inputs[:1]  # it runs along the rows of each channel
+        case "GridSample":
+            return inputs[:1]
+    return []
+
+
+def _wants_seven_bits(node: ir.Node) -> bool:
+    """Attention needs them. With them, a wide 3 x 3 convolution takes a third fewer products."""
+    if node.op_type != "Conv":
+        return node.op_type == "MultiHeadAttention"
+    _, channels, rows, _ = shape_of(node.inputs[1])
+    return channels >= 16 and rows == 3 and node.attributes.get_ints("strides", [1])[0] == 1
 
 
 def _set_weights(node: ir.Node, whole: NDArray[Any], steps: Doubles, axis: int) -> None:
@@ -68,12 +77,16 @@ def _encode(value: ir.Value, code: Code, in_steps: bool) -> ir.Value:
 
 def for_compiler(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
     model = ir.from_proto(ir.to_proto(unrolled))
-    inputs = {n: x for n in model.graph if _reads_bytes(n) and (x := n.inputs[0])}
+    inputs = {node: values[0] for node in model.graph if (values := _byte_inputs(node))}
+    readers: dict[ir.Value, list[ir.Node]] = defaultdict(list)
+    for node in inputs:
+        for value in _byte_inputs(node):
+            readers[value].append(node)
     layers = [node for node in inputs if node.op_type in ("Conv", "Gemm")]
-    seen = Observed(model, list(dict.fromkeys(inputs.values())), layers, scenes)
-    tokens = {x for node, x in inputs.items() if node.op_type == "Gemm"}
-    readers = {x: [node for node in inputs if inputs[node] is x] for x in inputs.values()}
-    codes = {x: code_for(x, seen, {x} - tokens, _top(nodes)) for x, nodes in readers.items()}
+    seen, codes = Observed(model, list(readers), layers, scenes), {}
+    for x, nodes in readers.items():
+        top = 127 if any(map(_wants_seven_bits, nodes)) else 255
+        codes[x] = code_for(x, seen, {x} if len(shape_of(x)) == 4 else set(), top)
     direct = {node: result_of(node) for node in layers if result_of(node) in codes}
 
     for node in inputs:

@@ -81,8 +81,8 @@ class Result:
                 "Use best_server, sinr_db, at or each_gain_db, which do not lay it out."
             )
         gain_db = np.empty(shape, np.float32)
-        for plane, each in zip(gain_db, self.each_gain_db(), strict=True):
-            plane[...] = each
+        for plane, each in zip(gain_db, self._maps, strict=True):
+            plane[...] = self._on_scene(each.whole(), copy=False)
         return gain_db
 
     def each_gain_db(self) -> Iterator[Floats]:
@@ -207,10 +207,10 @@ class Result:
             self._gathered = gathered = powers.tobytes(), gather(self._maps, powers)
         return gathered[1]
 
-    def _on_scene(self, plane: Plane) -> Plane:
-        """A plane on the model's grid as a new one on the scene's."""
+    def _on_scene(self, plane: Plane, *, copy: bool = True) -> Plane:
+        """A plane on the model's grid as one on the scene's: a new one, if `copy`."""
         if plane.shape == self.scene.shape:
-            return plane.copy()
+            return plane.copy() if copy else plane
         return plane[self._grid.rows][:, self._grid.columns]  # type: ignore[return-value]
 
 

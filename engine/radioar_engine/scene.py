@@ -89,6 +89,7 @@ def _as_mask(buildings: Any) -> Mask:
     check_size(*array.shape)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise InputError("The buildings hold NaN or infinity. Use 0 for open ground.")
+    array = array.view(np.uint8) if array.dtype.kind == "b" else array  # compared far faster
     mask: Mask = np.not_equal(array, 0, order="C")
     mask.flags.writeable = False
     return mask

@@ -67,6 +67,9 @@ class Expr:
     def __and__(self, mask: int) -> "Expr":
         return make("and", "i32", self, self._lift(mask))
 
+    def __xor__(self, mask: int) -> "Expr":
+        return make("xor", "i32", self, self._lift(mask))
+
     def if_below(self, limit: Operand, then: "Expr", otherwise: "Expr") -> "Expr":
         return make("if_below", then.kind, self, self._lift(limit), then, otherwise)
 
@@ -126,7 +129,7 @@ def table(loop: Expr, rows: dict[Expr, Expr], size: int, over: Expr | None = Non
     """Scratch memory of `size` vectors, in which each turn of `loop` fills some `rows`.
 
     It is filled outside any loop that it does not depend on. It may be written `over` another
-    table, if each row is made from that table's same row.
+    table, if no turn fills a row that a later one reads.
     """
     args = (*rows, *rows.values())
     made = make("table", args[-1].kind, *args, detail=((loop,), size, over))

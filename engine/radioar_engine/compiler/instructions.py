@@ -27,7 +27,7 @@ def windows(offsets: Sequence[int], size: int) -> list[int]:
 
 def literal(value: float, kind: Kind) -> str:
     if kind == "i32":
-        return str(min(max(int(value), -(2**31)), 2**31 - 1))
+        return str((int(value) + 2**31) % 2**32 - 2**31)
     return "0x" + struct.pack(">d", np.float32(value)).hex().upper()
 
 

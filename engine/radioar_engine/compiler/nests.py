@@ -15,7 +15,7 @@ from radioar_engine.compiler.tensors import Tensor
 
 _MOST_UNROLLED = 16  # turns of a loop that chooses among parts, as a concatenation does
 _PIECE = 4000  # cycles: the least that is worth handing to another thread
-_MOST_PIECES = 64
+_MOST_PIECES = 32
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,11 @@ def _natural_order(rank: int, lanes: int | None) -> list[int]:
     return first + [axis for axis in range(rank) if axis not in first]
 
 
+def _best(cycles: list[float]) -> int:
+    """The first choice suits the caches and the next layer, so another must clearly beat it."""
+    return min(range(len(cycles)), key=lambda i: cycles[i] * (1.25 if i else 1))
+
+
 def _sketch(tensor: Tensor, lanes: int | None, machine: Machine) -> tuple[float, Nest, list[int]]:
     natural = _natural_order(len(tensor.shape), lanes)
     layout = sorted(natural, key=lambda axis: axis == lanes)
@@ -97,12 +102,9 @@ def _sketch(tensor: Tensor, lanes: int | None, machine: Machine) -> tuple[float,
         if size <= _MOST_UNROLLED and nest.blocks(axis) % size == 0:
             nest = replace(nest, block={axis: size})
             break
-    orders = itertools.permutations([axis for axis in natural if axis in nest.loops])
-    # Another order must hoist enough to pay for the natural one's use of the caches.
-    cycles, order = min(
-        (nest.costs.cycles(order) * (1.25 if i else 1), order) for i, order in enumerate(orders)
-    )
-    return cycles, nest, list(order)
+    orders = list(itertools.permutations([axis for axis in natural if axis in nest.loops]))
+    order = orders[_best([nest.costs.cycles(each) for each in orders])]
+    return nest.costs.cycles(order), nest, list(order)
 
 
 def sketch(tensor: Tensor, machine: Machine) -> tuple[Nest, list[int]]:
@@ -112,7 +114,8 @@ def sketch(tensor: Tensor, machine: Machine) -> tuple[Nest, list[int]]:
         options = [tensor.lanes]
     elif not options or (tensor.fours is None and tensor.size < _PIECE):
         options.append(tensor.fours)
-    return min((_sketch(tensor, each, machine) for each in options), key=lambda s: s[0])[1:]
+    sketches = [_sketch(tensor, each, machine) for each in options]
+    return sketches[_best([cycles for cycles, _, _ in sketches])][1:]
 
 
 def _tiles(nest: Nest, axes: list[int], tile: dict[int, int]) -> Iterator[dict[int, int]]:

@@ -29,6 +29,7 @@ class Tensor:
     sources: Sequence["Tensor"] = ()
     weight: float = 0
     top: int = 0  # if not 0, it holds whole numbers from 0 to this, in a byte, whatever its kind
+    broadcasts: bool = False
     array: NDArray[Any] | None = None  # if it is a constant
     buffer: Buffer | None = None  # once it is stored
     coding: "Coding | None" = None  # if it is dequantised
@@ -109,17 +110,18 @@ def from_array(array: NDArray[Any], *, literal: bool = True) -> Tensor:
     in that value share their code.
     """
     kind, buffers = kind_of(array.dtype), {}
+    values = array.clip(-(2**31), 2**31 - 1) if array.dtype == np.int64 else array
 
     def buffer(last: int) -> Buffer:
         dtype = "float32" if kind == "float" else "int32"
         if kind == "i32" and array.min() >= 0 and array.max() < 2**16:
             dtype = "uint16"
-        turned = np.moveaxis(array, last, -1)
+        turned = np.moveaxis(values, last, -1)
         return plain(turned.shape, dtype, content=lambda: np.ascontiguousarray(turned, dtype))
 
     def rule(at: Position) -> Expr:
         if array.size == 1 and literal:
-            return constant(array.item(), kind)
+            return constant(values.item(), kind)
         last = max([axis for axis, index in enumerate(at) if index.wide], default=len(at) - 1)
         if last not in buffers:
             buffers[last] = buffer(last)
@@ -143,7 +145,8 @@ def to_store(outputs: Sequence[Tensor]) -> list[Tensor]:
             pending += [(tensor, True), *((s, False) for s in reversed(tensor.sources))]
     for tensor in order:
         for source in {*tensor.sources}:  # most of a broadcast's repeats are hoisted out of loops
-            reads[source] += min(tensor.size / source.size, 2) if tensor.weight < SLOW else 1
+            share = min(tensor.size / source.size, 2 if tensor.broadcasts else 1)
+            reads[source] += share if tensor.weight < SLOW else 1
     stored, weights = [], dict[Tensor, float]()
     for tensor in order:
         inherited = (weights[s] * min(s.size / tensor.size, 1) for s in {*tensor.sources})

@@ -14,7 +14,7 @@ from radioar_engine.compiler.operators.integers import integers_of, overflows, w
 from radioar_engine.compiler.tensors import REDUCTION, Tensor, from_array
 
 _WINOGRAD = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 1]], np.int16)
-_RAISED = 0x80808080 - 2**32  # makes each byte of a difference unsigned
+_RAISED = 0x80808080  # makes each byte of a difference unsigned
 _FEWEST_CHANNELS = 16  # below that, Winograd's additions cost more than it saves
 
 

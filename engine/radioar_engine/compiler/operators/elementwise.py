@@ -41,6 +41,7 @@ def combine(
         lambda at: function(*(each.broadcast(at) for each in inputs)),
         inputs,
         weight,
+        broadcasts=True,
     )
 
 

@@ -80,7 +80,7 @@ def _transpose(node: Node) -> Tensor:
 @operator("Expand")
 def _expand(node: Node) -> Tensor:
     x, shape = node[0], np.broadcast_shapes(node[0].shape, node.ints(1))
-    return Tensor(shape, x.kind, x.broadcast, [x], top=x.top)
+    return Tensor(shape, x.kind, x.broadcast, [x], top=x.top, broadcasts=True)
 
 
 @operator("Slice")
