@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from radioar import Config, layouts
+from radioar_engine import BackendError, backends
 from radioar_engine.plan import Plan
 from radioar_engine.plan.writer import writing
 
@@ -35,6 +36,26 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs ../shared/{name}, which is not part of the repository")
     return SHARED / name
+
+
+def machines():
+    """Each instruction set that the compiler writes for, and that this CPU can run."""
+    try:
+        own = backends.create("llvm", "cpu").machine
+    except BackendError as error:
+        pytest.skip(str(error), allow_module_level=True)
+    wide = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+    sets = {
+        "avx2": ("haswell", set()),
+        "avx2-vnni": ("haswell", {"avx512vl", "avx512vnni"}),  # AVX-VNNI, in its longer encoding
+        "avx512": ("skylake-avx512", wide),
+    }
+    others = {
+        name: replace(own, cpu=cpu, features=frozenset(features))
+        for name, (cpu, features) in sets.items()
+        if features <= own.features
+    }
+    return {"host": own} | others
 
 
 def reference_db(model, buildings, *sites):

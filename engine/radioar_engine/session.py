@@ -4,7 +4,6 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,14 +97,11 @@ class Session:
                 "again, with --precision fp32 if this persists."
             )
         if remember:
-            with suppress(OSError):  # a read-only home only costs the next run this check
-                marker = cache.path("proof", self._identity())
-                marker.parent.mkdir(parents=True, exist_ok=True)
-                marker.touch()
+            cache.write("proof", self._identity())
         return error
 
     def proved_before(self) -> bool:
-        return os.path.exists(cache.path("proof", self._identity()))
+        return cache.read("proof", self._identity()) is not None
 
     def _identity(self) -> str:
         build = build_for(self.plan, self.variant, self.backend.target)

@@ -61,11 +61,19 @@ class HostRunner:
         self.busy_s = 0.0
 
     def run(self, buildings: Mask, tx: Positions, out: Floats) -> None:
-        indices = iter(range(len(tx)))
-        if self._workers == 1 or len(tx) < self._workers:
-            self._lanes[0].run(buildings, tx, out, indices)
+        # Maps that would leave most threads idle in a last round use them all instead.
+        alone = len(tx) if self._workers == 1 else len(tx) % self._workers
+        if alone < len(tx) and 2 * alone > self._workers:
+            alone = 0
+        if alone:
+            self._lanes[0].run(buildings, tx, out, iter(range(alone)))
             self.busy_s = self._lanes[0].busy_s
-            return
+        if alone < len(tx):
+            self._side_by_side(buildings, tx, out, iter(range(alone, len(tx))))
+
+    def _side_by_side(
+        self, buildings: Mask, tx: Positions, out: Floats, indices: Iterator[int]
+    ) -> None:
         if len(self._lanes) == 1:
             single = self._load(1)
             self._lanes += [_Lane(self._plan, self._loop, single) for _ in range(self._workers)]

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import threading
-from contextlib import suppress
 from functools import cache as once
 from pathlib import Path
 
@@ -11,8 +10,6 @@ import llvmlite
 import numpy as np
 
 from radioar import __version__
-from radioar.errors import InputError
-from radioar.files import atomic
 from radioar_engine import cache, compiler
 from radioar_engine.backends.base import PLATFORM, Backend, Call, Runner, cpu_name
 from radioar_engine.backends.host import HostRunner
@@ -24,8 +21,6 @@ from radioar_engine.plan import Plan
 from radioar_engine.plan.manifest import DeviceKind, Target, Variant, blobs
 
 log = logging.getLogger(__name__)
-
-_CACHED_PROGRAMS = 64  # a small model has two for each precision, and a large one about nine
 
 _compiling = threading.Lock()
 
@@ -53,10 +48,10 @@ class _Library:
         graph = self._variant.graphs[launch.graph]
         model = self.plan.onnx(graph)
         ports = {n: (v.shape, v.dtype) for n, v in (launch.inputs | launch.outputs).items()}
-        path = cache.path("program", str([self._identity, list(blobs(graph)), ports]))
+        key = str([self._identity, list(blobs(graph)), ports])
         with _compiling:
-            with suppress(OSError, ValueError):
-                return Program.from_bytes(path.read_bytes())
+            if stored := cache.read("program", key):
+                return Program.from_bytes(stored)
             log.info("compiling %s for this CPU", launch.label)
             from radioar_engine.compiler.build import build
             from radioar_engine.compiler.graph import read
@@ -64,11 +59,7 @@ class _Library:
             in_place = not self.plan.small  # a large model keeps one copy of its weights
             outputs = read(model, self.plan.data, launch, self._machine, in_place=in_place)
             program = build(outputs, self._machine)
-            with suppress(OSError, InputError):  # a read-only home only costs the next load
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic(path, sync=False) as scratch:
-                    scratch.write_bytes(program.to_bytes())
-                cache.prune("program", _CACHED_PROGRAMS)
+            cache.write("program", key, program.to_bytes())
             return program
 
 
@@ -85,12 +76,12 @@ class _Executor:
 
 class OnCpu:
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+        self.machine = machine
         self.device: DeviceKind = "cpu"
         self.target = Target("llvm", f"llvmlite {llvmlite.__version__}", PLATFORM, cpu_name())
 
     def open(self, plan: Plan, variant: Variant, threads: int) -> Runner:
-        library = _Library(plan, variant, self._machine, self.target)
+        library = _Library(plan, variant, self.machine, self.target)
         return HostRunner(plan, variant, lambda count: _Executor(library, count), threads)
 
 

@@ -1,12 +1,11 @@
 """Builds a variant's graphs into strongly typed TensorRT engines. Needs no torch."""
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from radioar.errors import BackendError, InputError
-from radioar.files import atomic
 from radioar_engine import cache, memory
 from radioar_engine.backends import tensorrt_library
 from radioar_engine.backends.base import GPU_BATCH, WORKSPACE_MB, checked_schedule
@@ -97,17 +96,13 @@ class Builder:
         if self._capability is not None:
             config.num_compute_capabilities = 1
             library.check(config.set_compute_capability(self._capability, 0), "set the target")
-        timings = None if library.rtx else cache.path("timing", str(self.target))
-        if timings:  # TensorRT-RTX times nothing when it builds
-            earlier = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+        if not library.rtx:  # TensorRT-RTX times nothing when it builds
+            earlier = config.create_timing_cache(cache.read("timing", str(self.target)) or b"")
             timing_cache = earlier or config.create_timing_cache(b"")
             config.set_timing_cache(timing_cache, False)
         engine = library.check(builder.build_serialized_network(network, config), f"build {name}")
-        if timings:
-            with suppress(OSError, InputError):  # a read-only home only makes the next build slower
-                timings.parent.mkdir(parents=True, exist_ok=True)
-                with atomic(timings) as scratch:
-                    scratch.write_bytes(config.get_timing_cache().serialize())
+        if not library.rtx:
+            cache.write("timing", str(self.target), bytes(config.get_timing_cache().serialize()))
         return writer.add(memoryview(engine))
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
+from radioar.errors import BackendError
+
 Kind = Literal["float", "i32"]
 Operand: TypeAlias = "Expr | float"
 
@@ -104,6 +106,8 @@ def constant(value: float, kind: Kind = "float") -> Expr:
 
 def counter(extent: int, *, inner: bool = True) -> Expr:
     """A new loop counter. An `inner` loop belongs to a reduction or table, not to an axis."""
+    if extent < 1:
+        raise BackendError("The llvm back end cannot compile a loop over an empty tensor.")
     made = Expr("counter" if inner else "axis", "i32", (), (0, extent - 1), wide=False)
     made.free = frozenset([made])
     return made

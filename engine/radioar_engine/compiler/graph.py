@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from radioar.errors import BackendError
-from radioar_engine.compiler.buffers import plain
+from radioar_engine.compiler.buffers import LINE, plain
 from radioar_engine.compiler.machine import Machine
 from radioar_engine.compiler.operators import OPERATORS, Node
 from radioar_engine.compiler.tensors import Tensor, from_array, from_buffer
@@ -50,7 +50,7 @@ def _initializer(proto: onnx.TensorProto, weights: memoryview, in_place: bool) -
         return from_array(numpy_helper.to_array(proto))
     offset = int(next(entry.value for entry in proto.external_data if entry.key == "offset"))
     dtype, shape = helper.tensor_dtype_to_np_dtype(proto.data_type), tuple(proto.dims)
-    array = np.frombuffer(weights, dtype, math.prod(shape), offset).reshape(shape)
+    array = np.frombuffer(weights[:-LINE], dtype, math.prod(shape), offset).reshape(shape)
     if in_place and array.nbytes > _COPIED_BYTES and dtype.name in ("float32", "int8"):
         cells = "uint8" if dtype == np.int8 else dtype.name
         return from_buffer(plain(shape, cells, in_plan=offset), array)

@@ -6,6 +6,7 @@ vector's lanes lie side by side in memory.
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from radioar_engine.compiler.expressions import Expr, constant, make
@@ -30,13 +31,7 @@ class Index(NamedTuple):
         if isinstance(other, int):
             offsets = tuple([offset + other for offset in self.offsets])
             return Index(self.terms, offsets, self.low + other, self.high + other)
-        terms = dict(self.terms)
-        for term, factor in other.terms.items():
-            if total := terms.pop(term, 0) + factor:
-                terms[term] = total
-        few, many = sorted((self.offsets, other.offsets), key=len)
-        offsets = _lanes([a + b for a, b in zip(many, few * (len(many) // len(few)), strict=True)])
-        return Index(terms, offsets, self.low + other.low, self.high + other.high)
+        return flatten((self, other), (1, 1))
 
     def __mul__(self, factor: int) -> "Index":  # type: ignore[override]
         if factor in (0, 1):
@@ -113,8 +108,19 @@ def clamped(value: Expr, low: int, high: int) -> Index:
 
 
 def flatten(position: Position, strides: Sequence[int]) -> Index:
-    pairs = zip(position, strides, strict=True)
-    return sum((index * stride for index, stride in pairs if index is not ZERO), ZERO)
+    """The sum of each index times its stride, which is not negative."""
+    terms: dict[Expr, int] = {}
+    common, lanes, low, high = 0, [0], 0, 0
+    for (own, offsets, least, most), stride in zip(position, strides, strict=True):
+        for term, factor in own.items():
+            if total := terms.pop(term, 0) + factor * stride:
+                terms[term] = total
+        if len(offsets) == 1:
+            common += offsets[0] * stride
+        else:
+            lanes = [lane + offset * stride for lane, offset in zip(cycle(lanes), offsets)]
+        low, high = low + least * stride, high + most * stride
+    return Index(terms, _lanes([lane + common for lane in lanes]), low, high)
 
 
 def unflatten(flat: Index, shape: Sequence[int]) -> list[Index]:

@@ -1,6 +1,5 @@
 """A compiled graph, and its form in the cache."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,15 +30,10 @@ class Program:
 
     def to_bytes(self) -> bytes:
         sizes = {"code": len(self.code), "constants": len(self.constants)}
-        data = b"".join([json.dumps(vars(self) | sizes).encode(), b"\n", self.code, self.constants])
-        return hashlib.sha256(data).digest() + data
+        return b"".join([json.dumps(vars(self) | sizes).encode(), b"\n", self.code, self.constants])
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "Program":
-        """Raises ValueError if they are damaged."""
-        digest, data = stored[:32], stored[32:]
-        if hashlib.sha256(data).digest() != digest:
-            raise ValueError("the checksum fails")
+    def from_bytes(cls, data: bytes) -> "Program":
         header, _, data = data.partition(b"\n")
         fields = json.loads(header)
         parts = {"code": data[: fields["code"]], "constants": data[fields["code"] :]}

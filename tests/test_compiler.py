@@ -1,0 +1,263 @@
+"""The compiler's operators against ONNX Runtime's, on each instruction set that runs here."""
+
+import itertools
+import math
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from onnx import helper, numpy_helper
+
+from radioar.errors import BackendError
+from radioar_engine import memory
+from radioar_engine.loop import Launch, View
+from support import machines
+
+MACHINES = machines()
+
+from radioar_engine.compiler import build, expressions, graph, indices, running  # noqa: E402
+
+on_any_machine = st.sampled_from(list(MACHINES))
+seeds = st.integers(0, 1000).map(np.random.default_rng)
+
+
+class Graph:
+    def __init__(self):
+        self.nodes, self.constants, self.feeds = [], [], {}
+
+    def input(self, array):
+        self.feeds[name := f"x{len(self.feeds)}"] = array
+        return name
+
+    def op(self, kind, *inputs, **attributes):
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        domain = "com.microsoft" if kind in ("Gelu", "MultiHeadAttention") else ""
+        name = f"v{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [name], domain=domain, **attributes))
+        return name
+
+    def _constant(self, value):
+        array = np.asarray(value)
+        array = array.astype("f4") if array.dtype == float else array
+        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def coded(self, x, step, zero, top=255):
+        codes = self.op("QuantizeLinear", x, step, zero)
+        codes = self.op("Min", codes, np.uint8(top)) if top < 255 else codes
+        return self.op("DequantizeLinear", codes, step, zero)
+
+    def weights(self, whole, axis):
+        count = whole.shape[axis]
+        steps, zeros = 2.0 ** -(np.arange(count) % 3), np.zeros(count, np.int8)
+        return self.op("DequantizeLinear", whole.astype(np.int8), steps, zeros, axis=axis)
+
+    def model(self):
+        inputs = [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for n, a in self.feeds.items()
+        ]
+        output = helper.make_empty_tensor_value_info(self.nodes[-1].output[0])
+        whole = helper.make_graph(self.nodes, "test", inputs, [output], self.constants)
+        opsets = [helper.make_opsetid("", 19), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(whole, opset_imports=opsets, ir_version=10).SerializeToString()
+
+    def expected(self):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        return ort.InferenceSession(self.model(), options).run(None, self.feeds)[0]
+
+    def compiled(self, machine, shape):
+        arrays = self.feeds | {(result := self.nodes[-1].output[0]): np.full(shape, np.nan, "f4")}
+        views = {name: View(0, a.shape, a.dtype.name) for name, a in arrays.items()}
+        launch = Launch("test", "test", {n: views[n] for n in self.feeds}, {result: views[result]})
+        machine, blocks = MACHINES[machine], {n: memory.block(a.nbytes) for n, a in arrays.items()}
+        for name, array in arrays.items():
+            blocks[name][:] = np.frombuffer(array.tobytes(), np.uint8)
+        outputs = graph.read(self.model(), memoryview(b""), launch, machine, in_place=False)
+        ports = {f"port:{name}": block.ctypes.data for name, block in blocks.items()}
+        running.Loaded(build.build(outputs, machine), machine).instance(ports, running.Team(2))()
+        return blocks[result].view("f4").reshape(shape)
+
+    def check(self, machine, tolerance=0.0):
+        expected = self.expected()
+        np.testing.assert_allclose(
+            self.compiled(machine, expected.shape), expected, rtol=tolerance, atol=tolerance
+        )
+
+
+def whole(rng, low, high, *shape):
+    """Sums of these are exact in FP32, in any order."""
+    return rng.integers(low, high + 1, shape).astype("f4")
+
+
+def value_of(expr, counters):
+    args = [value_of(arg, counters) for arg in expr.args]
+    match expr.op:
+        case "counter":
+            return counters[expr]
+        case "constant":
+            return expr.detail
+        case "index":
+            return sum(a * n for a, n in zip(args, expr.detail[0], strict=True)) + np.array(
+                expr.detail[1]
+            )
+        case "udiv":
+            assert np.all(args[0] >= 0)
+            return args[0] // args[1]
+        case "if_below":
+            return np.where(args[0] < args[1], args[2], args[3])
+    assert np.all((expr.detail[0] <= args[0]) & (args[0] <= expr.detail[1]))
+    return args[0]
+
+
+_STEPS = {
+    "add": (lambda i, n: i + (n - 9), lambda v, n: v + n - 9),
+    "times": (lambda i, n: i * (n - 4), lambda v, n: v * (n - 4)),
+    "divide": (lambda i, n: i // n, lambda v, n: v // n),
+    "modulo": (lambda i, n: i % n, lambda v, n: v % n),
+    "clamp": (lambda i, n: i.clamp(0, n), lambda v, n: v.clip(0, n)),
+}
+
+
+@settings(max_examples=300)
+@given(
+    st.tuples(*[st.sampled_from([0, 1, 2, 3, 4, 8, 12, 16])] * 3),
+    st.lists(st.tuples(st.sampled_from(list(_STEPS)), st.integers(1, 16)), max_size=4),
+)
+def test_index_arithmetic_is_integer_arithmetic_and_its_bounds_hold(factors, steps):
+    """Every access is proved safe from these bounds."""
+    loops, lanes = [expressions.counter(3), expressions.counter(5)], np.arange(4)
+    index = indices.flatten([*map(indices.of, loops), indices.fixed(0, 1, 2, 3)], factors)
+    for name, number in steps:
+        index = _STEPS[name][0](index, number)
+    for a, b in itertools.product(range(3), range(5)):
+        expected = a * factors[0] + b * factors[1] + lanes * factors[2]
+        for name, number in steps:
+            expected = _STEPS[name][1](expected, number)
+        counters = dict(zip(loops, (a, b), strict=True))
+        assert (value_of(index.expr(), counters) == expected).all()
+        assert index.low <= expected.min() <= expected.max() <= index.high
+        kept = np.broadcast_to(value_of(index.kept_inside(8).expr(), counters), 4)
+        assert ((kept == expected) | (expected < 0) | (expected >= 8)).all()
+        assert 0 <= kept.min() <= kept.max() < 8
+
+
+@given(
+    on_any_machine,
+    seeds,
+    st.sampled_from([None, (255, 64), (255, 127), (127, 42), (127, 127)]),
+    st.tuples(st.sampled_from([1, 5, 16, 18]), st.integers(1, 9)),
+    st.tuples(st.sampled_from([3, 4, 8, 9]), st.sampled_from([1, 7, 16, 35])),
+    st.sampled_from([(1, 1, 1), (3, 1, 1), (3, 1, 1), (3, 1, 2), (3, 2, 1)]),
+)
+@example("avx2", np.random.default_rng(0), (127, 42), (16, 4), (8, 16), (3, 1, 1))
+@example("host", np.random.default_rng(0), (127, 42), (18, 5), (8, 35), (3, 1, 2))
+def test_convolutions_are_exact(machine, rng, limits, channels, plane, shape):
+    """Codes and weights sit at their limits, where a sum in too few bits would saturate."""
+    g, (kernel, stride, gap), (top, largest) = Graph(), shape, limits or (9, 9)
+    zero = int(rng.choice([0, top // 3]))
+    x = g.input(top * whole(rng, 0, 3, 1, channels[0], *plane).clip(0, 1) - zero)
+    weights = whole(rng, -largest, 3 * largest, *channels[::-1], kernel, kernel).clip(max=largest)
+    if limits:
+        x, weights = g.coded(x, 1.0, np.uint8(zero), top), g.weights(weights, 0)
+    settings = {"strides": [stride] * 2, "dilations": [gap] * 2, "pads": [kernel // 2 * gap] * 4}
+    g.op("Conv", x, weights, whole(rng, -9, 9, channels[1]), **settings)
+    g.check(machine)
+
+
+@given(on_any_machine, seeds, st.booleans(), st.tuples(*[st.sampled_from([1, 3, 16, 22, 50])] * 3))
+def test_matrix_products_are_exact(machine, rng, coded, sizes):
+    g, (rows, depth, columns) = Graph(), sizes
+    x, weights = g.input(whole(rng, -128, 127, 2, rows, depth)), whole(rng, -64, 64, depth, columns)
+    if coded:
+        x, weights = g.coded(x, 1.0, np.int8(0)), g.weights(weights, 1)
+    g.op("Relu", g.op("Add", g.op("MatMul", x, weights), whole(rng, -9, 9, columns)))
+    g.check(machine)
+
+
+@given(on_any_machine, seeds, st.lists(st.integers(0, 5), min_size=1, max_size=5))
+def test_any_chain_of_moves_puts_each_value_in_its_place(machine, rng, moves):
+    g, shape = Graph(), tuple(rng.choice([2, 3, 4, 16, 18], 3))
+    x = g.input(np.arange(math.prod(shape), dtype="f4").reshape(shape))
+    for move in moves:
+        axis = int(rng.integers(3))
+        if move == 0:
+            x = g.op("Transpose", x, perm=rng.permutation(3).tolist())
+        elif move == 1:
+            x = g.op("Reshape", x, rng.permutation(shape))
+        elif move == 2:
+            x = g.op("Slice", x, [-1], [-99], [axis], [int(rng.choice([-1, -2, -3]))])
+        elif move == 3:
+            x = g.op("Concat", x, g.op("Mul", x, -1.0), axis=axis)
+        elif move == 4:
+            x = g.op("Pad", x, rng.integers(3, size=6))
+        else:
+            x = g.op("Sub", x, g.op("ReduceMax", x, [axis]))
+        shape = g.expected().shape
+    g.check(machine)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("name", ["Atan", "Gelu", "HardSigmoid", "Log", "Sigmoid", "Sign", "Sqrt"])
+def test_functions_hold_over_their_whole_range(machine, name):
+    g, sizes = Graph(), np.concatenate([np.geomspace(1e-9, 1e9, 500), np.linspace(0.01, 8, 800)])
+    values = sizes if name in ("Log", "Sqrt") else np.concatenate([sizes, [0], -sizes])
+    g.op(name, g.input(values.astype("f4")))
+    g.check(machine, 2e-6)
+
+
+@settings(max_examples=20)
+@given(
+    on_any_machine, seeds, st.booleans(), st.sampled_from([1, 9, 40]), st.sampled_from([4, 13, 52])
+)
+def test_attention_after_a_norm(machine, rng, coded, queries, keys):
+    g = Graph()
+    arrays = [rng.normal(size=(1, count, 32)).astype("f4") for count in (queries, keys, keys)]
+    inputs = [g.op("LayerNormalization", g.input(x), np.ones(32)) for x in arrays]
+    if coded:
+        inputs = [g.coded(x, 1 / 16, np.uint8(60 + i), 127) for i, x in enumerate(inputs)]
+    g.op("MultiHeadAttention", *inputs, num_heads=2)
+    g.check(machine, 0.06 if coded else 1e-5)  # on bytes, its weights have seven bits
+
+
+@settings(max_examples=20)
+@given(
+    on_any_machine, seeds, st.booleans(), st.sampled_from([2, 5, 16]), st.sampled_from([3, 8, 20])
+)
+def test_resampling(machine, rng, coded, height, width):
+    g = Graph()
+    x = g.input(whole(rng, 0, 200, 1, 8, height, width))
+    x = g.op("Resize", x, "", [1.0, 1, 2, 2], mode="linear")
+    x = g.op("DepthToSpace", x, blocksize=2, mode="CRD")
+    x = g.op("AveragePool", x, kernel_shape=[2, 4], strides=[2, 4])
+    grid = g.input(rng.uniform(-1.3, 1.3, (1, 3, 19, 2)).astype("f4"))
+    g.op("GridSample", g.coded(x, 1.0, np.uint8(3)) if coded else x, grid, padding_mode="border")
+    g.check(machine, 1e-3)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_no_index_reaches_outside_its_tensor_and_a_nan_shows(machine):
+    g, picks = Graph(), np.array([0, 2, 4, 5, 2**31 - 1, -(2**31), -7], np.int32)
+    picked = g.op("GatherElements", g.input(np.array([1, 2, np.nan, 4, 5], "f4")), g.input(picks))
+    g.op("Clip", g.op("Relu", picked), 0.0, 9.0)
+    np.testing.assert_equal(g.compiled(machine, (7,)), [1, np.nan, 5, 5, 5, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "cause"),
+    [
+        ("Tanh", {}, "the operator Tanh"),
+        ("DepthToSpace", {"blocksize": 2}, "DepthToSpace with mode=DCR"),
+        ("GatherElements", {"axis": 1}, "reaches outside a tensor"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_by_name(kind, attributes, cause):
+    g = Graph()
+    inputs = [g.input(np.zeros((1, 4, 2, 2), "f4")), g.input(np.zeros((1, 4, 9, 2), np.int32))]
+    g.op(kind, *inputs[: 1 + (kind == "GatherElements")], **attributes)
+    with pytest.raises(BackendError, match=cause):
+        g.compiled(next(iter(MACHINES)), (1, 4, 9, 2))
