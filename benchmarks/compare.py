@@ -31,7 +31,7 @@ from radioar_engine.session import default_threads
 
 Job = tuple[Mask, Sites, Floats]  # and the right answer
 
-_LIBRARIES = ("torch", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "tensorrt")
+_LIBRARIES = ("torch", "onnxruntime", "onnxruntime-gpu", "llvmlite", "openvino", "nncf", "tensorrt")
 _SETTLE_S = 0.15  # the runtime before may still be spinning its threads
 
 
@@ -129,8 +129,9 @@ def compare(args: argparse.Namespace) -> dict[str, Any]:
     )
     makers = {n: cache(make) for n, make in makers.items() if any(part in n for part in args.peers)}
     engines = [
-        Engine(path, threads=args.threads, device=args.device, precision=precision)
+        Engine(path, backend, threads=args.threads, device=args.device, precision=precision)
         for path in args.plan or [None]
+        for backend in args.backend
         for precision in args.precision
     ]
 
@@ -208,6 +209,7 @@ def main(argv: list[str] | None = None) -> str:
     add = parser.add_argument
     add("--plan", type=Path, nargs="+", help="of one model; random weights must be of seed 0")
     add("--checkpoint", type=Path, help="that the plans came from (default: the bundled one)")
+    add("--backend", nargs="+", default=["auto"], help="ours; each gets a row")
     add("--precision", nargs="+", default=["auto"], help="ours; each gets a row")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--threads", type=int, default=default_threads())

@@ -149,12 +149,13 @@ def test_index_arithmetic_is_integer_arithmetic_and_its_bounds_hold(factors, ste
 @given(
     on_any_machine,
     seeds,
-    st.sampled_from([None, (255, 64), (255, 127), (127, 42), (127, 127)]),
+    st.sampled_from([None, (255, 64), (255, 127), (127, 21), (127, 42), (127, 127)]),
     st.tuples(st.sampled_from([1, 5, 16, 18]), st.integers(1, 9)),
     st.tuples(st.sampled_from([3, 4, 8, 9]), st.sampled_from([1, 7, 16, 35])),
     st.sampled_from([(1, 1, 1), (3, 1, 1), (3, 1, 1), (3, 1, 2), (3, 2, 1)]),
 )
 @example("avx2", np.random.default_rng(0), (127, 42), (16, 4), (8, 16), (3, 1, 1))
+@example("avx2", np.random.default_rng(0), (127, 21), (17, 4), (8, 16), (3, 1, 1))
 @example("host", np.random.default_rng(0), (127, 42), (18, 5), (8, 35), (3, 1, 2))
 def test_convolutions_are_exact(machine, rng, limits, channels, plane, shape):
     """Codes and weights sit at their limits, where a sum in too few bits would saturate."""

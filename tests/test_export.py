@@ -137,7 +137,9 @@ def test_the_error_budget_decides_and_inspect_says_why(cli, tmp_path):
     text, facts = cli("inspect", "c.plan").out, json.loads(cli("inspect", "c.plan", "--json").out)
     assert "over the budget of 0.001" in text
     assert "chosen, as the fastest within its budget" in text
-    assert {made["variant"] for made in facts["builds"]} == {"llvm-cpu-fp32-joined"}
+    errors = {variant["name"]: variant["error_db"] for variant in facts["variants"]}
+    assert 0.001 < errors["llvm-cpu-int8-joined-fine"] < errors["llvm-cpu-int8-joined"]
+    assert all("fp32" in made["variant"] for made in facts["builds"])
     fastest = min(facts["builds"], key=lambda made: made["latency_ms"])
     with Engine("c.plan") as engine, engine.session() as session:
         assert session.variant.name == fastest["variant"]

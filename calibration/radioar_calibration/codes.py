@@ -65,8 +65,8 @@ def rounded(node: ir.Node, code: Code, seen: Observed) -> tuple[Any, Any, Double
     scaled = code.steps.repeat(weights[0, 0].size)
     moments = seen.moments[node] / np.outer(*[np.append(scaled, 1)] * 2)
     flat = weights.reshape(len(weights), -1) * scaled
-    # Seven-bit inputs leave room for larger weights, but Winograd adds up each column of three.
-    limit, size = (CPU_WEIGHT_LIMIT, _largest) if code.top == 255 else (127, _largest_column)
+    winograd = code.top < 128 and weights.shape[2:3] == (3,)
+    limit, size = (127, _largest_in_winograd) if winograd else (CPU_WEIGHT_LIMIT, _largest)
     steps = size(flat.reshape(weights.shape)) / limit
     while True:
         whole, offsets, steps = round_weights(flat, bias, moments, steps, limit)
@@ -79,6 +79,11 @@ def _largest(weights: NDArray[Any]) -> Doubles:
     return abs(weights).reshape(len(weights), -1).max(1)
 
 
-def _largest_column(kernels: NDArray[Any]) -> Doubles:
-    ends = abs(kernels[:, :, 0] + kernels[:, :, 2]) + abs(kernels[:, :, 1])
-    return np.maximum(_largest(kernels), _largest(ends))
+def _largest_in_winograd(kernels: NDArray[Any]) -> Doubles:
+    """Seven-bit inputs leave room for larger weights, but Winograd's transform adds up each column
+    of three, and a CPU without VNNI then adds up each two channels.
+    """
+    top, middle, bottom = np.moveaxis(kernels, 2, 0)
+    sums = np.stack([top, middle, bottom, top + middle + bottom, top - middle + bottom], axis=-1)
+    pairs = np.add.reduceat(sums, range(0, sums.shape[1], 2), axis=1)
+    return np.maximum(_largest(sums), _largest(pairs))

@@ -75,17 +75,19 @@ def _encode(value: ir.Value, code: Code, in_steps: bool) -> ir.Value:
     return made
 
 
-def for_compiler(unrolled: ir.Model, scenes: Scenes) -> ir.Model:
+def for_compiler(unrolled: ir.Model, scenes: Scenes, *, fine: bool = False) -> ir.Model:
+    """A `fine` one is slower and closer: its codes keep eight bits, and attention stays FP32."""
     model = ir.from_proto(ir.to_proto(unrolled))
-    inputs = {node: values[0] for node in model.graph if (values := _byte_inputs(node))}
+    nodes = [node for node in model.graph if not (fine and node.op_type == "MultiHeadAttention")]
+    inputs = {node: values[0] for node in nodes if (values := _byte_inputs(node))}
     readers: dict[ir.Value, list[ir.Node]] = defaultdict(list)
     for node in inputs:
         for value in _byte_inputs(node):
             readers[value].append(node)
     layers = [node for node in inputs if node.op_type in ("Conv", "Gemm")]
     seen, codes = Observed(model, list(readers), layers, scenes), {}
-    for x, nodes in readers.items():
-        top = 127 if any(map(_wants_seven_bits, nodes)) else 255
+    for x, users in readers.items():
+        top = 127 if not fine and any(map(_wants_seven_bits, users)) else 255
         codes[x] = code_for(x, seen, {x} if len(shape_of(x)) == 4 else set(), top)
     direct = {node: result_of(node) for node in layers if result_of(node) in codes}
 

@@ -76,9 +76,17 @@ def export(load: Callable[[], RadioAR], output: PathLike, options: Options | Non
 
         made = _derive(writer.commit(manifest), writer, options, calibration)
         made.sort(key=lambda variant: variant.precision != options.choice.precision)
-        made = [variants.with_budget(variant, options.max_error_db) for variant in made]
+
+        def measured(candidates: list[Variant]) -> list[Variant]:
+            budgeted = [variants.with_budget(each, options.max_error_db) for each in candidates]
+            return _measured(writer.commit(replace(manifest, variants=budgeted)), options, cases)
+
+        made = measured(made)
+        missed = [i for i, v in enumerate(made) if v.runtime == "llvm" and not v.within_budget]
+        if small and missed and made[missed[0]].precision == "int8":
+            finer = variants.finer(writer.commit(manifest), sources[-1], writer, calibration)
+            made.insert(missed[0] + 1, *measured([finer]))
         plan = writer.commit(replace(manifest, variants=made))
-        plan = writer.commit(replace(manifest, variants=_measured(plan, options, cases)))
         _refuse_wrong(plan, options)
         builds = []
         if options.build:

@@ -111,11 +111,22 @@ def joined(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes)
         if calibration:
             log.info("calibrating INT8 for %s on %d scenes", runtime, len(calibration))
             models["int8"] = quantise(unrolled, calibration)
-        for precision, model in models.items():
-            parts = join.split(model, fused=runtime == "llvm")
-            stored = {name: graph_io.store(part, writer) for name, part in parts.items()}
-            made.append(_variant(runtime, "cpu", precision, stored, {}))
+        made += [_split(runtime, precision, model, writer) for precision, model in models.items()]
     return made
+
+
+def finer(plan: Plan, source: Variant, writer: PlanWriter, calibration: Scenes) -> Variant:
+    """A second INT8 candidate for the compiler, for when its fastest misses the budget."""
+    log.info("calibrating a finer INT8 for llvm")
+    model = pairs.for_compiler(tuning.simplify(join.unroll(plan, source)), calibration, fine=True)
+    made = _split("llvm", "int8", model, writer)
+    return replace(made, name=f"{made.name}-fine")
+
+
+def _split(runtime: Runtime, precision: Precision, model: ir.Model, writer: PlanWriter) -> Variant:
+    parts = join.split(model, fused=runtime == "llvm")
+    stored = {name: graph_io.store(part, writer) for name, part in parts.items()}
+    return _variant(runtime, "cpu", precision, stored, {})
 
 
 def quantised(

@@ -36,7 +36,8 @@ def _conv(node: Node) -> Tensor:
         x = integers.codes.stored(halo=halo, fill=integers.zero, lanes=3, fours=1)
         if in_pairs and max(x.top, integers.zero) < 128:  # so that sums of two fit in a byte
             weights = np.einsum("jr,oirc->joic", _WINOGRAD, integers.array)
-            if (largest := int(abs(weights).max())) > 127 or overflows(node, 255, largest):
+            pairs = np.add.reduceat(weights, range(0, channels, 2), axis=2)
+            if abs(weights).max() > 127 or overflows(node, 255, int(abs(pairs).max())):
                 weights = None
     else:
         x = node[0].stored(halo=halo, lanes=3)

@@ -35,9 +35,9 @@ def words(weights: NDArray[Any], axis: int) -> Tensor:
     return from_array(np.moveaxis(packed, -1, axis), literal=False)
 
 
-def overflows(node: Node, unsigned: int, signed: int) -> bool:
-    """Without VNNI, pairs of products are added in 16 bits."""
-    return not node.machine.vnni and 2 * unsigned * signed >= 2**15
+def overflows(node: Node, top: int, pair: int) -> bool:
+    """Without VNNI, products are added two at a time in 16 bits. `pair` is their weights' sum."""
+    return not node.machine.vnni and top * pair >= 2**15
 
 
 def integers_of(node: Node, inner: tuple[int, ...], summed: tuple[int, ...]) -> Integers | None:
@@ -48,7 +48,7 @@ def integers_of(node: Node, inner: tuple[int, ...], summed: tuple[int, ...]) -> 
     varies = [x.step.shape[axis] for axis in inner] + [w.step.shape[axis] for axis in summed]
     if max(varies) > 1 or np.ptp(x.zero) or w.zero.any() or not x.codes.top:
         return None
-    if overflows(node, x.codes.top, max(-int(weights.min()), int(weights.max()))):
+    if overflows(node, x.codes.top, 2 * max(-int(weights.min()), int(weights.max()))):
         return None
     zero, sums = int(x.zero.flat[0]), weights.sum(summed, np.int32, keepdims=True)
     step, sums = (a.swapaxes(0, 1) if node.op == "Conv" else a for a in (w.step, sums))
