@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from radioar.errors import BackendError
 from radioar_engine.compiler.expressions import Expr, Kind, make
 from radioar_engine.compiler.indices import Index, Position, dense, flatten, moved
+from radioar_engine.compiler.machine import LINE
 
 Halo = tuple[tuple[int, int], ...]  # for each axis, the cells before and after
-
-LINE = 64  # bytes in a cache line. A read may stray this far beyond either end of a buffer.
 
 
 class Access(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from radioar_engine.compiler import kernels, nests
-from radioar_engine.compiler.buffers import LINE, Buffer
+from radioar_engine.compiler.buffers import Buffer
 from radioar_engine.compiler.driver import DRIVER
 from radioar_engine.compiler.kernels import Kernel
-from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.machine import LINE, Machine
 from radioar_engine.compiler.program import Place, Program, Step, target_machine
 from radioar_engine.compiler.tensors import Tensor, to_store
 
@@ -88,7 +88,7 @@ def _assemble(functions: dict[str, Kernel], machine: Machine) -> bytes:
         f"define void @{name}{kernels.PARAMETERS} nounwind {{\n{kernel.body}\n}}"
         for name, kernel in functions.items()
     ]
-    context = llvm.create_context()
-    module = llvm.parse_assembly("\n".join([*declarations, *definitions, DRIVER]), context)
-    module.verify()
-    return target_machine(machine).emit_object(module)
+    text = "\n".join([*declarations, *definitions, DRIVER])
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.verify()
+        return target_machine(machine).emit_object(module)

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from radioar_engine.compiler.buffers import LINE
 from radioar_engine.compiler.expressions import Expr, extent, walk
 from radioar_engine.compiler.instructions import windows
-from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.machine import LINE, Machine
 
 Axes = frozenset[int]
 Tile = Mapping[int, int]

@@ -8,8 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from radioar.errors import BackendError
-from radioar_engine.compiler.buffers import LINE, plain
-from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.buffers import plain
+from radioar_engine.compiler.machine import LINE, Machine
 from radioar_engine.compiler.operators import OPERATORS, Node
 from radioar_engine.compiler.tensors import Tensor, from_array, from_buffer
 from radioar_engine.loop import Launch

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from radioar_engine.compiler.buffers import LINE
 from radioar_engine.compiler.expressions import Kind
-from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.machine import LINE, Machine
 
 _CELLS = {"float32": "float", "int32": "i32", "uint16": "i16", "uint8": "i8"}
 _MOST_WINDOWS = 4
@@ -44,6 +43,10 @@ class Instructions:
     def type(self, cell: str, wide: bool = True) -> str:
         return f"<{self._lanes} x {cell}>" if wide else cell
 
+    def numbers(self, values: Sequence[int], wide: bool = True) -> str:
+        """A constant, from one value or one for each lane."""
+        return vector([*values] * (self._lanes // len(values))) if wide else str(values[0])
+
     def call(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
         self._declared.add(f"declare {result} @llvm.{name}({', '.join(t for t, _ in arguments)})")
         flags = "reassoc nnan " if "reduce" in name else ""
@@ -76,7 +79,7 @@ class Instructions:
                 return self.operate("if_below", kind, kind, wide, [*values, *values[::-1]])
             case "saturate":
                 for name, limit in (("smax", 0), ("smin", 255)):
-                    bound = vector([limit] * self._lanes) if wide else str(limit)
+                    bound = self.numbers([limit], wide)
                     first = self.call(
                         f"{name}.{suffix}i32", result, (result, first), (result, bound)
                     )
@@ -157,7 +160,8 @@ class Instructions:
             pairs = (parts[:2], parts[2:])
             parts = [self.shuffle(f"<{width} x {cell}>", a, b, range(2 * width)) for a, b in pairs]
             width *= 2
-        return self._widen(cell, True, self.shuffle(f"<{width} x {cell}>", *parts, picks))  # type: ignore[call-arg, arg-type]
+        picked = self.shuffle(f"<{width} x {cell}>", parts[0], parts[1], picks)
+        return self._widen(cell, True, picked)
 
     def _scattered(self, cell: str, pointer: str, offsets: str) -> list[tuple[str, str]]:
         pointers = self.add(f"getelementptr {cell}, ptr {pointer}, {self.type('i32')} {offsets}")
@@ -170,7 +174,7 @@ class Instructions:
         result = self.type("float" if cell == "float" else "i32")
         name = f"masked.gather.v{self._lanes}{'f32' if cell == 'float' else 'i32'}.v{self._lanes}p0"
         got = self.call(name, result, *self._scattered(cell, pointer, offsets), (result, "poison"))
-        mask = vector([2**bits - 1] * self._lanes)
+        mask = self.numbers([2**bits - 1])
         return got if bits == 32 else self.add(f"and {result} {got}, {mask}")
 
     def write(self, dtype: str, pointer: str, offsets: Sequence[int], value: str) -> None:

@@ -4,11 +4,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from radioar_engine.compiler.buffers import Buffer
 from radioar_engine.compiler.expressions import Expr, extent, walk
-from radioar_engine.compiler.instructions import Instructions, literal, vector
+from radioar_engine.compiler.instructions import Instructions, literal
 from radioar_engine.compiler.nests import Nest
 
 # A table of the buffers' addresses, this thread's scratch memory, and the chunks to do.
@@ -173,33 +174,23 @@ class _Writer:
         """Sums from the outermost term in, so that each loop adds only its own."""
         (factors, offsets), total, depth = expr.detail, "", 0
         type_ = self._at(0).type("i32", expr.wide)
-
-        def number(*values: int) -> str:
-            return (
-                vector(values * (self._nest.machine.lanes // len(values)))
-                if expr.wide
-                else str(values[0])
-            )
-
+        number = partial(self._at(0).numbers, wide=expr.wide)
         terms = sorted(zip(expr.args, factors, strict=True), key=lambda term: self._depth(term[0]))
         for term, factor in terms:
             part, add = self._value(term, expr.wide), self._at(depth := self._depth(term)).add
-            part = part if factor == 1 else add(f"mul nsw {type_} {part}, {number(factor)}")
+            part = part if factor == 1 else add(f"mul nsw {type_} {part}, {number([factor])}")
             total = add(f"add nsw {type_} {total}, {part}") if total else part
         if total and any(offsets):
-            return self._at(depth).add(f"add nsw {type_} {total}, {number(*offsets)}")
-        return total or number(*offsets)
+            return self._at(depth).add(f"add nsw {type_} {total}, {number(offsets)}")
+        return total or number(offsets)
 
     def _access(self, expr: Expr, code: Instructions) -> str:
         (buffer, dtype, offsets), index, top = expr.detail, expr.args[0], self._at(0)
         start = top.add(f"load ptr, ptr {top.step('ptr', '%buffers', self._buffers.index(buffer))}")
         if index.wide:
-            places = self._value(index)
-            if len(offsets) > 1:
-                places = code.add(f"add {code.type('i32')} {places}, {vector(offsets)}")
-            return code.gather(
-                dtype, top.pointer(dtype, start, str(offsets[0] * (len(offsets) == 1))), places
-            )
+            moves = code.numbers(offsets)
+            places = code.add(f"add {code.type('i32')} {self._value(index)}, {moves}")
+            return code.gather(dtype, start, places)
         pointer = code.pointer(dtype, start, self._value(index))
         if expr.op == "read":
             return code.read(dtype, pointer, offsets)
@@ -232,10 +223,12 @@ class _Writer:
         starts = []
         for each in group:
             _, size, over = each.detail
-            starts.append(
-                self._value(over) if over else self._at(0).step("i8", "%scratch", self._scratch)
-            )
-            self._scratch += 0 if over else (size | 1) * 4 * self._nest.machine.lanes
+            if over:
+                starts.append(self._value(over))
+            else:
+                starts.append(self._at(0).step("i8", "%scratch", self._scratch))
+                # An odd size keeps neighbouring tables out of each other's cache sets.
+                self._scratch += (size | 1) * 4 * self._nest.machine.lanes
 
         def body(_: list[str]) -> list[str]:
             code = self._at(len(self._scopes) - 1)

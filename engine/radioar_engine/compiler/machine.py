@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from radioar.errors import BackendError
 
+LINE = 64  # bytes in a cache line. A read may stray this far beyond either end of a buffer.
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -4,6 +4,7 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -13,13 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radioar_engine import memory
-from radioar_engine.compiler.machine import Machine
+from radioar_engine.compiler.machine import LINE, Machine
 from radioar_engine.compiler.program import Program, target_machine
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int32
 _LEAD = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INT)
 _FOLLOW = ctypes.CFUNCTYPE(None, _POINTER, _INT, _INT, ctypes.c_int64)
-_LINE = 64
 _LINGER_CYCLES = 1_500_000  # about half a millisecond
 
 Job = Callable[[int], None]  # takes the thread's number
@@ -33,7 +33,7 @@ class Team:
         self._queues = {number: SimpleQueue[Job | None]() for number in self._asleep}
         started: list[threading.Thread] = []
         weakref.finalize(self, _dismiss, self._queues.values(), started)
-        self.board = memory.block(2 * _LINE)  # where the driver posts the open job
+        self.board = memory.block(2 * LINE)  # where the driver posts the open job
         for number, queue in self._queues.items():
             thread = threading.Thread(None, _serve, "radioar", (queue, number, self._asleep))
             thread.daemon = True
@@ -64,9 +64,8 @@ class Loaded:
     """A program's code and constants in memory, which any number of instances can share."""
 
     def __init__(self, program: Program, machine: Machine) -> None:
-        self._program, self._context = program, llvm.create_context()
-        empty = llvm.parse_assembly("", self._context)
-        self._engine = llvm.create_mcjit_compiler(empty, target_machine(machine))
+        self._program = replace(program, code=b"", constants=b"")
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(machine))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(program.code))
         self._engine.finalize_object()
         self._constants = memory.block(len(program.constants))
@@ -90,7 +89,7 @@ class Loaded:
         ]
         rows = zip(program.steps, tables, strict=True)
         steps = np.array([(find(s.kernel), _address(t), s.chunks, s.pieces) for s, t in rows], "u8")
-        counts = memory.block(len(steps) * (threads + 1) * _LINE)
+        counts = memory.block(len(steps) * (threads + 1) * LINE)
         parts = [_address(steps), len(steps), _address(counts), _address(scratch), program.scratch]
         job, board = np.array(parts, np.uint64), team.board
         lead = partial(_LEAD(find("lead")), _address(board), _address(job), threads)
