@@ -134,7 +134,8 @@ class Engine:
                 if progress:
                     progress(len(part))
         ordered = [maps[i] for i in range(len(sites))]
-        return Result(scene, sites, ordered, loaded.source, 1000 * (time.perf_counter() - started))
+        latency_ms = 1000 * (time.perf_counter() - started)
+        return Result(scene, sites, ordered, loaded.source, latency_ms, loaded.session.threads)
 
     def predict_device(self, buildings: Any, tx: Any, out: Any, stream: Any = None) -> None:
         """Run on arrays that are already on the GPU (`__cuda_array_interface__`), with no host

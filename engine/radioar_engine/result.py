@@ -61,9 +61,10 @@ class Result:
         maps: list[SiteMap],
         source: Source,
         latency_ms: float,
+        threads: int,
     ) -> None:
         self.scene, self.sites, self.source, self.latency_ms = scene, sites, source, latency_ms
-        self._maps, self._grid = maps, maps[0].grid
+        self._maps, self._grid, self._threads = maps, maps[0].grid, threads
         self._gathered: tuple[bytes, Servers] | None = None
 
     @property
@@ -91,9 +92,8 @@ class Result:
 
     def select(self, sites: slice) -> "Result":
         """The result for some of the sites alone."""
-        return Result(
-            self.scene, self.sites[sites], self._maps[sites], self.source, self.latency_ms
-        )
+        chosen = self.sites[sites], self._maps[sites]
+        return Result(self.scene, *chosen, self.source, self.latency_ms, self._threads)
 
     def rss_dbm(self, power_dbm: Powers = None) -> Floats:
         """Received signal strength, [T,H,W]."""
@@ -204,7 +204,7 @@ class Result:
     def _servers(self, power_dbm: Powers) -> Servers:
         powers, gathered = self.powers_dbm(power_dbm), self._gathered
         if gathered is None or gathered[0] != powers.tobytes():
-            self._gathered = gathered = powers.tobytes(), gather(self._maps, powers)
+            self._gathered = gathered = powers.tobytes(), gather(self._maps, powers, self._threads)
         return gathered[1]
 
     def _on_scene(self, plane: Plane, *, copy: bool = True) -> Plane:

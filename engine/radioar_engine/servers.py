@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from radioar.units import Floats, Mask
 from radioar_engine.farfield import CELL
 from radioar_engine.sitemap import Box, SiteMap
 
+_AT_ONCE = 8  # sites whose far fields are in memory
 _NEPERS = np.float32(math.log(10) / 10)
 _NOTHING = np.float32(-370)  # dBm; any lower and its power is subnormal, which is slow
 
@@ -64,27 +67,42 @@ class Servers:
         np.maximum(self.best_dbm, floor_dbm, out=self.best_dbm)
 
 
-def gather(maps: Sequence[SiteMap], powers_dbm: Floats) -> Servers:
-    """On the model's grid. A continued gain at the bottom of the scale counts as no signal at all,
-    or hundreds of unheard sites would add up to more than the noise.
+Part = tuple[Floats, Mask, Box | None]  # gains, where they are heard, and where they belong
+
+
+def _continued(each: SiteMap) -> tuple[Part, Part]:
+    """A site's pixels nearby, and its coarse cells beyond them.
+
+    A continued gain at the bottom of the scale counts as no signal at all, or hundreds of unheard
+    sites would add up to more than the noise.
     """
-    buildings, floor_db = maps[0].grid.buildings, maps[0].units.min_gain_db
+    far, floor_db = each.far_field(), each.units.min_gain_db
+    box, near_db, window = each.near(far)
+    cells_db = far.cells_db()
+    near, beyond = near_db > floor_db, cells_db > floor_db
+    near[window] = True
+    beyond[tuple(slice(part.start // CELL, -(-part.stop // CELL)) for part in box)] = False
+    return (near_db, near, box), (cells_db, beyond, None)
+
+
+def gather(maps: Sequence[SiteMap], powers_dbm: Floats, threads: int) -> Servers:
+    """On the model's grid."""
+    buildings = maps[0].grid.buildings
     pixels = Servers(buildings.shape)
-    cells = Servers(tuple(-(-size // CELL) for size in buildings.shape))
-    for site, (each, power) in enumerate(zip(maps, powers_dbm, strict=True)):
-        if each.grid.fits:
-            pixels.add(site, each.modelled_db, power, None)
-            continue
-        far = each.far_field()
-        box, gain_db, window = each.near(far)
-        heard = gain_db > floor_db
-        heard[window] = True
-        pixels.add(site, gain_db, power, heard, box)
-        gain_db = far.cells_db()
-        heard = gain_db > floor_db
-        heard[tuple(slice(part.start // CELL, -(-part.stop // CELL)) for part in box)] = False
-        cells.add(site, gain_db, power, heard)
-    if not maps[0].grid.fits:
+
+    def add(servers: Servers, parts: Sequence[Part], first: int) -> None:
+        for site, (gain_db, heard, box) in enumerate(parts, first):
+            servers.add(site, gain_db, powers_dbm[site], heard, box)
+
+    if maps[0].grid.fits:
+        for site, each in enumerate(maps):
+            pixels.add(site, each.modelled_db, powers_dbm[site], None)
+    else:
+        cells = Servers(tuple(-(-size // CELL) for size in buildings.shape))
+        with ThreadPoolExecutor(threads) as pool:
+            for first in range(0, len(maps), _AT_ONCE):
+                parts = zip(*pool.map(_continued, maps[first : first + _AT_ONCE]), strict=True)
+                list(pool.map(partial(add, first=first), (pixels, cells), parts))
         pixels.merge_cells(cells, buildings)
-    pixels.finish(floor_db, powers_dbm)
+    pixels.finish(maps[0].units.min_gain_db, powers_dbm)
     return pixels

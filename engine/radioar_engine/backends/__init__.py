@@ -20,6 +20,7 @@ DEVICES = ("auto", "cpu", "cuda")
 _REMEDIES = {
     "tensorrt": "Install the `tensorrt` extra, or on Jetson the `jetson` extra",
     "cuda": "Install cuda-bindings",
+    "llvmlite": "Install it if this is Linux on x86-64",
     "torch": "Install the `export` extra",
 }
 
