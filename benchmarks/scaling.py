@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -49,6 +50,8 @@ def start_up() -> None:
     ratio = f"{array / bare:.1f}x the imports' {bare:.2f} s"
     print(f"{lines[0]}: {array:.2f} s, {ratio}; {megabytes:.0f} MB")
     print(f"{lines[1]}: {picture:.2f} s")
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, XDG_CACHE_HOME=empty):
+        print("{} with an empty cache: {:.2f} s; {:.0f} MB".format(lines[0], *command(lines[0])))
 
 
 def large_scene(side: int = 4000, count: int = 500) -> None:
