@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 import radioar
-from radioar_engine import BackendError, Engine, backends
+from radioar_engine import Engine, backends
 from radioar_engine.cli import main
 from support import TINY
 
@@ -20,14 +20,7 @@ if find_spec("hypothesis"):  # `make gpu` runs without it
     settings.load_profile("seeded")
 
 
-@cache
-def has_gpu():
-    try:
-        from radioar_engine.backends.cuda_driver import Gpu
-
-        return bool(Gpu())
-    except (ImportError, BackendError):
-        return False
+has_gpu = cache(backends.has_gpu)
 
 
 def pytest_runtest_setup(item):

@@ -46,7 +46,7 @@ class Graph:
 
     def coded(self, x, step, zero, top=255):
         codes = self.op("QuantizeLinear", x, step, zero)
-        codes = self.op("Min", codes, np.uint8(top)) if top < 255 else codes
+        codes = self.op("Clip", codes, "", np.uint8(top)) if top < 255 else codes
         return self.op("DequantizeLinear", codes, step, zero)
 
     def weights(self, whole, axis):

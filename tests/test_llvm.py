@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from radioar import layouts
+from radioar_calibration import measure
 from radioar_engine import BackendError, Engine, backends
 from radioar_engine.plan import Plan, reader
 from radioar_engine.session import Session
@@ -143,3 +144,11 @@ def test_other_processors_and_older_plans_run_on_onnx_runtime(tiny_plan, monkeyp
         assert engine.source.backend == "onnxruntime"
     with pytest.raises(BackendError, match="x86-64"):
         backends.create("llvm", "cpu")
+
+
+def test_an_export_on_another_processor_still_measures_its_error(monkeypatch):
+    plan = Plan()
+    variant = next(v for v in plan.manifest.variants if v.name == "llvm-cpu-int8-joined")
+    compiled = measure.error_db(plan, variant, plan.references())
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert measure.error_db(plan, variant, plan.references()) == pytest.approx(compiled, rel=0.2)

@@ -68,7 +68,7 @@ def _encode(value: ir.Value, code: Code, in_steps: bool) -> ir.Value:
     operands = code.operands(edit, 1 if in_steps else code.steps)
     made = edit.op("QuantizeLinear", source, *operands, axis=1)
     if code.top < 255:
-        made = edit.op("Min", made, edit.constant(np.array(code.top, np.uint8)))
+        made = edit.op("Clip", made, None, edit.constant(np.array(code.top, np.uint8)))
     copy = edit.op("DequantizeLinear", made, *code.operands(edit, code.steps), axis=1)
     for node, i in users:
         node.replace_input_with(i, copy)

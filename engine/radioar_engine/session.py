@@ -123,6 +123,9 @@ class Session:
 def candidates(plan: Plan, choice: Choice) -> Iterator[tuple[Backend, list[Variant]]]:
     """Each back end that works here, fastest first, with the variants for it, fastest first."""
     admitted = [v for v in plan.manifest.variants if choice.admits(v) and v.within_budget]
+    on_cpu = [variant for variant in admitted if variant.device == "cpu"]
+    if on_cpu and on_cpu != admitted and not backends.has_gpu():
+        admitted = on_cpu
     failure, found = None, False
     for kind in backends.ORDER:
         if variants := [v for v in admitted if (v.runtime, v.device) == kind]:

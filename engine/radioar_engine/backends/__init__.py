@@ -25,6 +25,16 @@ _REMEDIES = {
 }
 
 
+def has_gpu() -> bool:
+    """Asking the driver is much cheaper than importing each library to ask it."""
+    try:
+        from radioar_engine.backends.cuda_driver import Gpu
+
+        return bool(Gpu())
+    except (ImportError, BackendError):
+        return False
+
+
 def create(runtime: Runtime, device: DeviceKind) -> Backend:
     """The back end, or a `BackendError` that says what it lacks here."""
     with failures_of(runtime):

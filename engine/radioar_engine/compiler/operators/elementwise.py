@@ -18,7 +18,6 @@ _QUICK: dict[str, Callable[..., Expr]] = {
     "Sub": Expr.__sub__,
     "Mul": Expr.__mul__,
     "Div": Expr.__truediv__,
-    "Min": lambda *values: reduce(Expr.at_most, values),
     "Max": lambda *values: reduce(Expr.at_least, values),
     "Relu": lambda x: x.at_least(0),
     "Sign": lambda x: x.if_below(0, constant(-1), constant(0).if_below(x, constant(1), x)),
@@ -58,19 +57,25 @@ def _arithmetic(node: Node) -> Tensor:
     if node.op in ("Div", "Sign") and node[0].kind != "float":
         raise node.unsupported("whole numbers")
     inputs = [node[i] for i in range(len(node.inputs))]
-    made = combine((_QUICK | _SLOW)[node.op], *inputs, weight=SLOW if node.op in _SLOW else 1)
-    if node.op == "Min" and len(inputs) == 2 and (limit := inputs[1].array) is not None:
-        whole = limit.size == 1 and limit.item() in range(1, 256)
-        made.top = min(node[0].top, int(limit.item())) if whole else 0
+    return combine((_QUICK | _SLOW)[node.op], *inputs, weight=SLOW if node.op in _SLOW else 1)
+
+
+def _at_most(x: Tensor, limit: Tensor) -> Tensor:
+    made, array = combine(Expr.at_most, x, limit), limit.array
+    if array is not None and array.size == 1 and array.item() in range(1, 256):
+        made.top = min(x.top, int(array.item()))
     return made
+
+
+@operator("Min")
+def _min(node: Node) -> Tensor:
+    return reduce(_at_most, (node[i] for i in range(len(node.inputs))))
 
 
 @operator("Clip")
 def _clip(node: Node) -> Tensor:
-    made = node[0]
-    for i, limit in ((1, Expr.at_least), (2, Expr.at_most)):
-        made = combine(limit, made, node[i]) if node.optional(i) else made
-    return made
+    made = combine(Expr.at_least, node[0], node[1]) if node.optional(1) else node[0]
+    return _at_most(made, node[2]) if node.optional(2) else made
 
 
 @operator("HardSigmoid")
