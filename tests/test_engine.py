@@ -145,3 +145,14 @@ def test_an_onnx_runtime_that_takes_weights_only_from_files(engine, monkeypatch)
     )
     with Engine() as old:
         assert rms(*(each.predict(town(), SITES).path_gain_db for each in (old, engine))) < 1e-3
+
+
+def test_a_broken_cuda_install_does_not_stop_the_cpu(monkeypatch):
+    cuda_driver = pytest.importorskip("radioar_engine.backends.cuda_driver")
+
+    def broken(*_):
+        raise OSError("libcuda.so.1: file too short")
+
+    monkeypatch.setattr(cuda_driver, "call", broken)
+    with Engine() as engine:
+        assert engine.source.device == "cpu"

@@ -28,10 +28,11 @@ _REMEDIES = {
 def has_gpu() -> bool:
     """Asking the driver is much cheaper than importing each library to ask it."""
     try:
-        from radioar_engine.backends.cuda_driver import Gpu
+        with failures_of("cuda"):
+            from radioar_engine.backends.cuda_driver import Gpu
 
-        return bool(Gpu())
-    except (ImportError, BackendError):
+            return bool(Gpu())
+    except BackendError:
         return False
 
 
