@@ -139,7 +139,13 @@ def test_the_error_budget_decides_and_inspect_says_why(cli, tmp_path):
     assert "chosen, as the fastest within its budget" in text
     errors = {variant["name"]: variant["error_db"] for variant in facts["variants"]}
     assert 0.001 < errors["llvm-cpu-int8-joined-fine"] < errors["llvm-cpu-int8-joined"]
-    assert all("fp32" in made["variant"] for made in facts["builds"])
+    assert {made["variant"] for made in facts["builds"]} in (
+        {"llvm-cpu-fp32-joined"},
+        set(ON_CPU[:2]),  # where the compiler cannot run
+    )
+    cli("build", "c.plan", "--backend", "onnxruntime", "--device", "cpu", "-o", "d.plan")
+    builds = Plan("d.plan").manifest.builds
+    assert {b.variant for b in builds if b.target.runtime == "onnxruntime"} == set(ON_CPU[:2])
     fastest = min(facts["builds"], key=lambda made: made["latency_ms"])
     with Engine("c.plan") as engine, engine.session() as session:
         assert session.variant.name == fastest["variant"]
