@@ -15,6 +15,7 @@ from radioar.units import Doubles
 from radioar_calibration.editing import Inserter, constant_of
 from radioar_calibration.observed import Observed
 from radioar_calibration.rounding import CPU_WEIGHT_LIMIT, round_weights
+from radioar_engine.compiler import winograd
 
 # A channel's step follows its range to this power. At 1, faint channels get too coarse weights.
 _EVENNESS = 0.7
@@ -65,8 +66,8 @@ def rounded(node: ir.Node, code: Code, seen: Observed) -> tuple[Any, Any, Double
     scaled = code.steps.repeat(weights[0, 0].size)
     moments = seen.moments[node] / np.outer(*[np.append(scaled, 1)] * 2)
     flat = weights.reshape(len(weights), -1) * scaled
-    winograd = code.top < 128 and weights.shape[2:3] == (3,)
-    limit, size = (127, _largest_in_winograd) if winograd else (CPU_WEIGHT_LIMIT, _largest)
+    in_pairs = code.top < 128 and weights.shape[2:3] == (3,)
+    limit, size = (127, _largest_in_winograd) if in_pairs else (CPU_WEIGHT_LIMIT, _largest)
     steps = size(flat.reshape(weights.shape)) / limit
     while True:
         whole, offsets, steps = round_weights(flat, bias, moments, steps, limit)
@@ -80,10 +81,6 @@ def _largest(weights: NDArray[Any]) -> Doubles:
 
 
 def _largest_in_winograd(kernels: NDArray[Any]) -> Doubles:
-    """Seven-bit inputs leave room for larger weights, but Winograd's transform adds up each column
-    of three, and a CPU without VNNI then adds up each two channels.
-    """
-    top, middle, bottom = np.moveaxis(kernels, 2, 0)
-    sums = np.stack([top, middle, bottom, top + middle + bottom, top - middle + bottom], axis=-1)
-    pairs = np.add.reduceat(sums, range(0, sums.shape[1], 2), axis=1)
-    return np.maximum(_largest(sums), _largest(pairs))
+    """Seven-bit inputs leave room for larger weights, while the compiler's sums of them fit."""
+    sums = winograd.transform(kernels)
+    return np.maximum(*(_largest(each.swapaxes(0, 1)) for each in (sums, winograd.pair_sums(sums))))

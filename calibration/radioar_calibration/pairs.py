@@ -17,6 +17,7 @@ from radioar_calibration.editing import Inserter, constant_of, shape_of, tidy
 from radioar_calibration.observed import Observed
 from radioar_calibration.ranges import Scenes
 from radioar_calibration.rounding import CPU_WEIGHT_LIMIT
+from radioar_engine.compiler.winograd import FEWEST_CHANNELS
 
 _MANY_TOKENS = 64
 
@@ -44,7 +45,8 @@ def _wants_seven_bits(node: ir.Node) -> bool:
     if node.op_type != "Conv":
         return node.op_type == "MultiHeadAttention"
     _, channels, rows, _ = shape_of(node.inputs[1])
-    return channels >= 16 and rows == 3 and node.attributes.get_ints("strides", [1])[0] == 1
+    stride = node.attributes.get_ints("strides", [1])[0]
+    return channels >= FEWEST_CHANNELS and rows == 3 and stride == 1
 
 
 def _set_weights(node: ir.Node, whole: NDArray[Any], steps: Doubles, axis: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from radioar_engine.compiler import winograd
 from radioar_engine.compiler.expressions import Expr, counter, look_up, make, reduce, table
 from radioar_engine.compiler.indices import Position, fixed, of
 from radioar_engine.compiler.operators.base import Node, operator
@@ -13,9 +14,7 @@ from radioar_engine.compiler.operators.elementwise import combine, parameters
 from radioar_engine.compiler.operators.integers import integers_of, overflows, words
 from radioar_engine.compiler.tensors import REDUCTION, Tensor, from_array
 
-_WINOGRAD = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 1]], np.int16)
 _RAISED = 0x80808080  # makes each byte of a difference unsigned
-_FEWEST_CHANNELS = 16  # below that, Winograd's additions cost more than it saves
 
 
 @operator("Conv")
@@ -31,18 +30,18 @@ def _conv(node: Node) -> Tensor:
     )
     shape, weights = (batch, outputs, height, width), None
     in_pairs = kernel[0] == 3 and strides[0] == 1 and height % (2 * gaps[0]) == 0
-    in_pairs &= channels >= _FEWEST_CHANNELS
+    in_pairs &= channels >= winograd.FEWEST_CHANNELS
     if integers := integers_of(node, (1, 2, 3), (1, 2, 3)):
         x = integers.codes.stored(halo=halo, fill=integers.zero, lanes=3, fours=1)
         if in_pairs and max(x.top, integers.zero) < 128:  # so that sums of two fit in a byte
-            weights = np.einsum("jr,oirc->joic", _WINOGRAD, integers.array)
-            pairs = np.add.reduceat(weights, range(0, channels, 2), axis=2)
+            weights = winograd.transform(integers.array.astype(np.int16))
+            pairs = winograd.pair_sums(weights)
             if abs(weights).max() > 127 or overflows(node, 255, int(abs(pairs).max())):
                 weights = None
     else:
         x = node[0].stored(halo=halo, lanes=3)
         if in_pairs and node[1].array is not None and not node[1].buffer:
-            weights = np.einsum("jr,oirc->joic", _WINOGRAD, node[1].array)
+            weights = winograd.transform(node[1].array)
             weights[1:3] /= 2
     window = _Window(x, kernel[1], strides, gaps, pads)
     if weights is not None:

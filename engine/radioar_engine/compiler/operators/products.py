@@ -38,9 +38,9 @@ def _matrix_product(node: Node, right: Tensor, bias: NDArray[Any] | float = 0.0)
     weights = integers.weights if integers else right.no_heavier()
     in_plan = matrix and weights.buffer is not None and weights.buffer.in_plan is not None
     if integers:
+        in_plan &= depth % 4 == 0  # or the last word would reach past the weights
         left, depth = integers.codes.stored(fours=len(left.shape) - 1), -(-depth // 4)
-        weights = weights if in_plan and right.shape[0] % 4 == 0 else words(integers.array, 0)
-    in_plan = in_plan and weights.buffer is not None
+        weights = weights if in_plan else words(integers.array, 0)
 
     def read(k: Index, column: Index) -> Expr:
         if integers:
